@@ -1,0 +1,58 @@
+"""The contract that every way of running a graph keeps."""
+
+from abc import ABC, abstractmethod
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecount.runtime.errors import NonFiniteError
+from edgecount.runtime.families.base import Run, Tensors, join_rows, take_rows
+
+_Self = TypeVar("_Self", bound="Backend")
+
+
+class Backend(ABC):
+    """Runs one graph at one precision, and owns the memory for it until it is closed."""
+
+    name: str
+    precision: str
+    device: str
+    max_batch: int
+
+    @abstractmethod
+    def run_batch(self, inputs: Tensors) -> Tensors:
+        """Run 1 to `max_batch` rows and wait for them. The caller owns the returned arrays."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release all memory. Closing twice is harmless."""
+
+    def run(self, inputs: Tensors) -> Tensors:
+        """Run any number of rows in bounded batches; a non-finite output is an error."""
+        batches = [
+            self.run_batch(take_rows(inputs, slice(start, start + self.max_batch)))
+            for start in range(0, len(inputs["tiles"]), self.max_batch)
+        ]
+        outputs = join_rows(batches)
+        for name, values in outputs.items():
+            if not np.isfinite(values).all():
+                raise NonFiniteError(
+                    f"{self.name} ({self.precision}) gave NaN or infinity in '{name}', "
+                    "so there is no count"
+                )
+        return outputs
+
+    def for_class(self, embedding: NDArray[np.float32] | None) -> Run:
+        """`run`, with this class embedding (512,) as every row's `text`, if there is one."""
+        if embedding is None:
+            return self.run
+        return lambda inputs: self.run(
+            inputs | {"text": np.tile(embedding, (len(inputs["tiles"]), 1))}
+        )
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,118 @@
+"""The few CUDA runtime calls that engines need, each with its status checked."""
+
+import ctypes
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from edgecount.runtime.errors import BackendError, UnavailableError
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    compute_capability: tuple[int, int]
+
+
+def _runtime() -> Any:
+    try:
+        return import_module("cuda.bindings.runtime")
+    except ImportError as error:
+        raise UnavailableError(
+            "cuda-bindings is not installed; it comes with the extras gpu, jetpack6 and jetpack7"
+        ) from error
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """Call the CUDA runtime and return its one result, if any. It reports failure as a value."""
+    runtime = _runtime()
+    status, *results = getattr(runtime, function)(*arguments)
+    if status != runtime.cudaError_t.cudaSuccess:
+        # Clear the status, or TensorRT would take it for a failure of its own next call.
+        runtime.cudaGetLastError()
+        raise BackendError(f"{function} failed with {status.name}")
+    return results[0] if results else None
+
+
+def find_gpu() -> Gpu:
+    """The first visible GPU, which is the one that is used."""
+    _runtime()
+    try:
+        call("cudaGetDeviceCount")
+        properties = call("cudaGetDeviceProperties", 0)
+    except RuntimeError as error:
+        raise UnavailableError(f"no usable NVIDIA GPU or driver ({error})") from error
+    name = properties.name.split(b"\0")[0].decode()
+    return Gpu(name, (properties.major, properties.minor))
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """The same tensor twice: in pinned host memory, and on the device."""
+
+    host: NDArray[Any]
+    device: int
+
+
+class Stream:
+    """A CUDA stream with the memory and the graphs that are used on it."""
+
+    def __init__(self) -> None:
+        self._cuda = _runtime()
+        self._owned = ExitStack()
+        self._stream = call("cudaStreamCreateWithFlags", self._cuda.cudaStreamNonBlocking)
+        self._owned.callback(call, "cudaStreamDestroy", self._stream)
+
+    @property
+    def handle(self) -> int:
+        return int(self._stream)
+
+    def allocate(self, size: int) -> int:
+        """The address of `size` bytes of device memory."""
+        address = call("cudaMalloc", size)
+        self._owned.callback(call, "cudaFree", address)
+        return int(address)
+
+    def buffer(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        address = call("cudaMallocHost", size)
+        self._owned.callback(call, "cudaFreeHost", address)
+        memory = (ctypes.c_byte * size).from_address(int(address))
+        return Buffer(np.frombuffer(memoryview(memory), dtype).reshape(shape), self.allocate(size))
+
+    def upload(self, buffer: Buffer, rows: int) -> None:
+        kind = self._cuda.cudaMemcpyKind.cudaMemcpyHostToDevice
+        host = buffer.host[:rows]
+        call("cudaMemcpyAsync", buffer.device, host.ctypes.data, host.nbytes, kind, self._stream)
+
+    def download(self, buffer: Buffer, rows: int) -> None:
+        kind = self._cuda.cudaMemcpyKind.cudaMemcpyDeviceToHost
+        host = buffer.host[:rows]
+        call("cudaMemcpyAsync", host.ctypes.data, buffer.device, host.nbytes, kind, self._stream)
+
+    def synchronise(self) -> None:
+        call("cudaStreamSynchronize", self._stream)
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Record what `enqueue` puts on the stream; returns a function that replays it."""
+        # In this mode other threads may go on using CUDA during the capture.
+        mode = self._cuda.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        call("cudaStreamBeginCapture", self._stream, mode)
+        try:
+            enqueue()
+        finally:
+            # A capture must be ended even if it went wrong, or the stream stays unusable.
+            graph = call("cudaStreamEndCapture", self._stream)
+            self._owned.callback(call, "cudaGraphDestroy", graph)
+        replay = call("cudaGraphInstantiate", graph, 0)
+        self._owned.callback(call, "cudaGraphExecDestroy", replay)
+        return lambda: call("cudaGraphLaunch", replay, self._stream)
+
+    def close(self) -> None:
+        """Free everything, even if freeing one thing fails. Buffers must not be used afterwards."""
+        self._owned.close()

@@ -1,0 +1,76 @@
+"""ONNX Runtime, on the CPU or on CUDA."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgecount.runtime.backends.base import Backend
+from edgecount.runtime.backends.cuda import find_gpu
+from edgecount.runtime.errors import BackendError, UnavailableError, first_line
+from edgecount.runtime.extras import install_advice
+from edgecount.runtime.families.base import Tensors
+from edgecount.runtime.hardware import processor_name
+
+CPU = "onnxruntime-cpu"
+CUDA = "onnxruntime-cuda"
+
+_CUDA_PROVIDER = "CUDAExecutionProvider"
+_FATAL_ONLY = 4
+
+
+def probe_cpu() -> str:
+    """The device's name; raises if this backend cannot run."""
+    _library("cpu")
+    return processor_name()
+
+
+def probe_cuda() -> str:
+    if _CUDA_PROVIDER not in _library("gpu").get_available_providers():
+        raise UnavailableError(f"this ONNX Runtime is built without CUDA; {install_advice('gpu')}")
+    return find_gpu().name
+
+
+class OnnxRuntimeBackend(Backend):
+    def __init__(self, graph: Path, precision: str, max_batch: int, cuda: bool = False) -> None:
+        self.name = CUDA if cuda else CPU
+        self.device = probe_cuda() if cuda else probe_cpu()
+        self.precision = precision
+        self.max_batch = max_batch
+        onnxruntime = _library("cpu")
+        options = onnxruntime.SessionOptions()
+        # Failures come back as exceptions, which say the same once.
+        options.log_severity_level = _FATAL_ONLY
+        # Otherwise its threads keep every core busy while the next picture is being decoded.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # TF32 is on by default, and would make "fp32" as coarse as FP16.
+        providers = [(_CUDA_PROVIDER, {"use_tf32": 0})] if cuda else ["CPUExecutionProvider"]
+        try:
+            self._session = onnxruntime.InferenceSession(
+                graph, options, providers, enable_fallback=False
+            )
+        except Exception as error:  # Its errors share no base class.
+            raise BackendError(
+                f"{graph}: {self.name} cannot load it: {first_line(error)}"
+            ) from error
+        if cuda and _CUDA_PROVIDER not in self._session.get_providers():
+            raise UnavailableError("ONNX Runtime cannot load its CUDA and cuDNN libraries")
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def run_batch(self, inputs: Tensors) -> Tensors:
+        feeds = {name: np.ascontiguousarray(values) for name, values in inputs.items()}
+        try:
+            return dict(zip(self._outputs, self._session.run(None, feeds), strict=True))
+        except Exception as error:
+            raise BackendError(f"{self.name} failed: {first_line(error)}") from error
+
+    def close(self) -> None:
+        self._session = None
+
+
+def _library(extra: str) -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise UnavailableError(f"ONNX Runtime is not installed; {install_advice(extra)}") from error
+    return onnxruntime

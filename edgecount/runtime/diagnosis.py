@@ -1,0 +1,69 @@
+"""What is installed on this machine, what will be used, and what to mend."""
+
+import platform
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+
+from edgecount.runtime.engines.library import find_tensorrt
+from edgecount.runtime.errors import UnavailableError
+from edgecount.runtime.extras import install_advice
+from edgecount.runtime.hardware import is_jetson, processor_name
+from edgecount.runtime.selection import automatic_backends, survey
+
+_PACKAGES = (
+    *("edgecount", "numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "polygraphy"),
+    *("cuda-bindings", "torch", "open_clip_torch", "onnx", "scipy", "matplotlib"),
+)
+_FEATURES = {
+    "export, train": ("export", ("torch", "open_clip_torch", "onnx", "polygraphy")),
+    "eval": ("eval", ("scipy", "matplotlib")),
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    machine: str
+    versions: dict[str, str]
+    backends: dict[str, str | UnavailableError]
+    """Each backend's device, or why it cannot run."""
+    commands: dict[str, str | None]
+    """What to install for each group of commands; None if nothing."""
+    chosen: str | None
+    problems: list[str]
+
+
+def describe_machine() -> str:
+    kind = "Jetson, " if is_jetson() else ""
+    return f"{kind}{processor_name()}, {platform.system()} {platform.machine()}"
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    with suppress(UnavailableError):
+        product, version = str(find_tensorrt()).split()
+        versions[product.lower()] = version
+    return versions
+
+
+def diagnose() -> Diagnosis:
+    versions, backends = installed_versions(), survey()
+    problems = []
+    if {"onnxruntime", "onnxruntime-gpu"} <= versions.keys():
+        problems.append(
+            "onnxruntime and onnxruntime-gpu overwrite each other: run "
+            "pip uninstall onnxruntime onnxruntime-gpu, then install only one of them"
+        )
+    try:
+        chosen = automatic_backends(backends)[0]
+    except UnavailableError as error:
+        chosen = None
+        problems.append(str(error))
+    commands = {
+        name: None if versions.keys() >= set(packages) else install_advice(extra)
+        for name, (extra, packages) in _FEATURES.items()
+    }
+    return Diagnosis(describe_machine(), versions, backends, commands, chosen, problems)

@@ -1,0 +1,70 @@
+"""Finding TensorRT or TensorRT-RTX, and setting Polygraphy up for the one that was found."""
+
+import logging
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from edgecount.runtime.errors import UnavailableError, first_line
+from edgecount.runtime.extras import install_advice
+from edgecount.runtime.hardware import is_jetson
+
+POLYGRAPHY_LOG = logging.getLogger("Polygraphy")
+"""Where Polygraphy's and TensorRT's own messages go, instead of standard output."""
+POLYGRAPHY_LOG.addHandler(logging.NullHandler())
+
+_OLDEST = (10, 3)
+
+
+@dataclass(frozen=True)
+class Library:
+    trt: Any
+    is_rtx: bool
+
+    def __str__(self) -> str:
+        return f"{'TensorRT-RTX' if self.is_rtx else 'TensorRT'} {self.trt.__version__}"
+
+    @property
+    def has_weak_typing(self) -> bool:
+        return not self.is_rtx and hasattr(self.trt.BuilderFlag, "FP16")
+
+    def polygraphy(self) -> Any:
+        """`polygraphy.backend.trt`. It binds to one product on import, for the whole process."""
+        try:
+            import_module("polygraphy.config").USE_TENSORRT_RTX = self.is_rtx  # type: ignore[attr-defined]
+        except ImportError as error:
+            raise UnavailableError(
+                "Polygraphy is not installed; it comes with the extras gpu, jetpack6 and jetpack7"
+            ) from error
+        logger = import_module("polygraphy.logger").G_LOGGER
+        logger.use_python_logging_system = True
+        logger.colors = logger.letter = False
+        return import_module("polygraphy.backend.trt")
+
+
+def find_tensorrt() -> Library:
+    """TensorRT if it is there, else TensorRT-RTX, which does not run on a Jetson."""
+    try:
+        library = Library(import_module("tensorrt"), is_rtx=False)
+    except ImportError as error:
+        if is_jetson():
+            raise UnavailableError(
+                f"TensorRT cannot be imported ({first_line(error)}). It comes with JetPack: "
+                "create the virtual environment with --system-site-packages"
+            ) from error
+        try:
+            return find_rtx()
+        except UnavailableError:
+            raise UnavailableError(
+                f"TensorRT cannot be imported ({first_line(error)}); {install_advice('gpu')}"
+            ) from error
+    if tuple(map(int, library.trt.__version__.split(".")[:2])) < _OLDEST:
+        raise UnavailableError(f"{library} is too old; 10.3 (JetPack 6.1) or later is needed")
+    return library
+
+
+def find_rtx() -> Library:
+    try:
+        return Library(import_module("tensorrt_rtx"), is_rtx=True)
+    except ImportError as error:
+        raise UnavailableError("TensorRT-RTX is not installed; pip install tensorrt-rtx") from error

@@ -1,0 +1,148 @@
+"""Around CLTR's graph: a grid of tiles in, thresholded points out.
+
+Inputs: `tiles` uint8 RGB (batch, tile, tile, 3); `padding` int32 (batch, 2), rows above and
+columns left of the picture. Outputs: `logits` (batch, queries); `points` (batch, queries, 2) as
+(row, column) in units of the tile's side.
+"""
+
+import dataclasses
+import logging
+import math
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edgecount.runtime.errors import UsageError
+from edgecount.runtime.families.base import (
+    Found,
+    Pipeline,
+    Run,
+    Tensors,
+    Tiles,
+    check_tile_count,
+    count_differences,
+    take_rows,
+)
+
+TILE = 256
+AUTHORS_THRESHOLD = 0.35
+
+_FULL_SHARE = 0.95
+_MOST_DOUBLINGS = 2
+_log = logging.getLogger(__name__)
+
+
+class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
+    tolerances: ClassVar = {
+        "fp32": {"logits": 5e-4, "points_px": 5e-5 * TILE, "count": 3.0},
+        "fp16": {"logits": 0.1, "points_px": 1.0, "count_share": 0.03},
+    }
+    fixed_class: ClassVar = "people"
+    default_batch: ClassVar = 12
+
+    tile: int = TILE
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] = AUTHORS_THRESHOLD
+    max_side: Annotated[int, msgspec.Meta(gt=0)] | None = 2048
+    min_side: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    count_padding: bool = False
+
+    def adjusted(self, threshold: float | None, max_side: int | None) -> "CltrPipeline":
+        if threshold is not None and not 0 < threshold < 1:
+            raise UsageError(f"the threshold must be between 0 and 1, not {threshold}")
+        if max_side is not None and max_side < 1:
+            raise UsageError(f"the longest side must be at least 1 pixel, not {max_side}")
+        return msgspec.structs.replace(
+            self, threshold=threshold or self.threshold, max_side=max_side or self.max_side
+        )
+
+    def resize_steps(self, size: tuple[int, int]) -> list[tuple[int, int]]:
+        """The sizes (width, height) that a picture passes through, starting with its own."""
+        steps = [size]
+        if self.max_side and max(size) > self.max_side:
+            steps.append(_scaled(size, self.max_side / max(size)))
+        if self.min_side and min(steps[-1]) < self.min_side:
+            steps.append(_scaled(steps[-1], self.min_side / min(steps[-1])))
+        return steps
+
+    def cut(self, image: Image.Image) -> Tiles:
+        steps = self.resize_steps(image.size)
+        width, height = steps[-1]
+        left, top = -width % self.tile, -height % self.tile
+        check_tile_count((width + left) * (height + top) // self.tile**2, image)
+        for size in steps[1:]:
+            image = image.resize(size, Image.Resampling.LANCZOS)
+        pixels = np.asarray(image)
+        origins = np.array(
+            [(x, y) for y in range(-top, height, self.tile) for x in range(-left, width, self.tile)]
+        )
+        tiles = np.zeros((len(origins), self.tile, self.tile, 3), np.uint8)
+        for tile, (x, y) in zip(tiles, origins, strict=True):
+            part = pixels[max(y, 0) : y + self.tile, max(x, 0) : x + self.tile]
+            tile[-part.shape[0] :, -part.shape[1] :] = part
+        padding = np.maximum(-origins[:, ::-1], 0).astype(np.int32, order="C")
+        return Tiles({"tiles": tiles, "padding": padding}, origins, steps[0], steps[-1])
+
+    def decode(self, tiles: Tiles, outputs: Tensors) -> Found:
+        tile, query = np.nonzero(self._is_head(outputs["logits"]))
+        xy = outputs["points"][tile, query, ::-1].astype(np.float64) * self.tile
+        xy += tiles.origins[tile]
+        xy *= np.divide(tiles.original_size, tiles.resized_size)
+        scores = 1 / (1 + np.exp(-outputs["logits"][tile, query]))
+        points = np.column_stack([xy, scores]).astype(np.float32)
+        if not self.count_padding:
+            points = points[(xy >= 0).all(axis=1)]
+        return Found(len(points), points=points)
+
+    def count(self, image: Image.Image, run: Run, doublings: int = 0) -> Found:
+        """A tile that uses nearly all its queries may hold more heads: count it again, enlarged."""
+        tiles = self.cut(image)
+        outputs = run(tiles.inputs)
+        full = self._is_head(outputs["logits"]).mean(axis=1) >= _FULL_SHARE
+        if self.protocol or not full.any():
+            return self.decode(tiles, outputs)
+        if doublings == _MOST_DOUBLINGS:
+            _log.warning("a tile is full even when enlarged four times, so its count may be low")
+            return self.decode(tiles, outputs)
+        others = dataclasses.replace(tiles, origins=tiles.origins[~full])
+        parts = [self.decode(others, take_rows(outputs, ~full)).require_points()]
+        unlimited = msgspec.structs.replace(self, max_side=None)
+        scale = np.divide(tiles.original_size, tiles.resized_size)
+        for origin in tiles.origins[full]:
+            start, end = np.maximum(origin, 0), origin + self.tile
+            box = np.minimum([*start * scale, *end * scale], image.size * 2)
+            closer = image.resize(tuple(2 * (end - start)), Image.Resampling.LANCZOS, tuple(box))
+            points = unlimited.count(closer, run, doublings + 1).require_points()
+            points[:, :2] = (points[:, :2] / 2 + start) * scale
+            parts.append(points)
+        return Found(sum(map(len, parts)), points=np.concatenate(parts))
+
+    def differences(self, expected: Tensors, actual: Tensors) -> dict[str, float]:
+        counts = (self._is_head(outputs["logits"]).sum(axis=1) for outputs in (expected, actual))
+        return {
+            "logits": float(np.abs(actual["logits"] - expected["logits"]).max()),
+            "points_px": float(np.abs(actual["points"] - expected["points"]).max()) * self.tile,
+            **self.count_differences(*counts),
+        }
+
+    def count_differences(self, expected: Any, actual: Any) -> dict[str, float]:
+        # A score at the threshold flips on any rounding, so small counts get an absolute margin.
+        return count_differences(expected, actual, floor=100)
+
+    def _is_head(self, logits: NDArray[np.float32]) -> NDArray[np.bool_]:
+        return logits >= math.log(self.threshold / (1 - self.threshold))
+
+
+PROTOCOLS = {
+    "jhu": CltrPipeline(protocol="jhu", max_side=2048, min_side=512, count_padding=True),
+    "nwpu": CltrPipeline(protocol="nwpu", max_side=4096, count_padding=True),
+    "nwpu-test": CltrPipeline(protocol="nwpu-test", max_side=None, count_padding=True),
+}
+
+
+def _scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:
+    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))

@@ -1,0 +1,83 @@
+"""The schema of a bundle's `manifest.json`."""
+
+import unicodedata
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecount.runtime.families import AnyPipeline
+
+FORMAT = 1
+MAX_BATCH = 64
+PRECISIONS = ("fp32", "fp16")
+FP32_SCOPE = "/fp32_"
+"""Graph nodes with this in their name compute in FP32 at every precision."""
+
+
+class StoredFile(msgspec.Struct, frozen=True):
+    name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
+    """A plain file name, so that a manifest cannot point outside its folder."""
+    sha256: str
+
+
+class Graph(msgspec.Struct, frozen=True):
+    file: StoredFile
+    precision: str
+    targets: list[str]
+    """Where it is meant to run: "cpu", "gpu" or both."""
+    parity: dict[str, float]
+    """The largest differences from PyTorch that export measured."""
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise ValueError(f"unknown precision '{self.precision}'")
+
+
+class Source(msgspec.Struct, frozen=True):
+    model: str
+    """A starter's name, or the checkpoint's path on the machine that exported it."""
+    sha256: str
+
+
+class TextTower(msgspec.Struct, frozen=True):
+    origin: str
+    """Either "checkpoint" or open_clip's name for the hub's weights."""
+    sha256: str
+
+
+class TextClass(msgspec.Struct, frozen=True):
+    name: str
+    """As results report it."""
+    phrase: str
+    """As CLIP saw it."""
+    aliases: list[str]
+    embedding: Annotated[bytes, msgspec.Meta(min_length=2048, max_length=2048)]
+    """512 little-endian float32 values of unit length; base64 in the file."""
+
+    @property
+    def vector(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.embedding, "<f4")
+
+    def __post_init__(self) -> None:
+        if not abs(np.linalg.norm(self.vector.astype(np.float64)) - 1) < 1e-5:
+            raise ValueError(f"the embedding of '{self.name}' is not of unit length")
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int
+    edgecount: str
+    pipeline: AnyPipeline
+    max_batch: Annotated[int, msgspec.Meta(ge=1, le=MAX_BATCH)]
+    source: Source
+    graphs: Annotated[list[Graph], msgspec.Meta(min_length=1)]
+    reference: StoredFile
+    text_tower: TextTower | None = None
+    pluralise: bool = True
+    classes: list[TextClass] = []
+
+
+def class_key(name: str) -> str:
+    """The form in which class names are stored and compared."""
+    return " ".join(unicodedata.normalize("NFKC", name).lower().split())
