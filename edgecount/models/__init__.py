@@ -1,0 +1,1 @@
+"""The PyTorch networks, their checkpoints, text embeddings and the starter weights."""

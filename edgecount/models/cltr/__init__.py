@@ -1,0 +1,1 @@
+"""CLTR: heads in a crowd, as points."""

@@ -1,0 +1,60 @@
+"""What checkpoints, export and benchmarks need to know about a model family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from torch import Tensor, nn
+
+from edgecount.runtime.families.base import Pipeline
+
+Weights = dict[str, Tensor]
+
+
+class Family(ABC):
+    name: str
+    config_type: type[msgspec.Struct]
+    protocols: Mapping[str, Pipeline]
+    """The authors' benchmark rules by name."""
+
+    @abstractmethod
+    def build(self, config: Any) -> nn.Module:
+        """The plain network, with the configuration as its `config`."""
+
+    @abstractmethod
+    def pipeline(self, threshold: float | None) -> Pipeline:
+        """The default processing for a checkpoint that stores this threshold, or none."""
+
+    @abstractmethod
+    def recognises(self, weights: Weights) -> bool:
+        """Whether these look like the authors' weights of this family."""
+
+    @abstractmethod
+    def from_authors(self, weights: Weights) -> tuple[msgspec.Struct, Weights]:
+        """Read the sizes off the authors' weights and give them our names. May raise KeyError."""
+
+    @abstractmethod
+    def run(self, network: Any, pipeline: Pipeline, inputs: Weights) -> Weights:
+        """Compute the deployed graph's outputs from its inputs, with the plain network."""
+
+    def hub_weights(self, config: Any) -> Weights:
+        """Frozen weights that a checkpoint may leave out because a model hub has them."""
+        return {}
+
+
+def renamed(weights: Weights, prefixes: Mapping[str, str]) -> Weights:
+    """Replace the first of the prefixes that each name starts with."""
+
+    def rename(key: str) -> str:
+        old = next((old for old in prefixes if key.startswith(old)), None)
+        return key if old is None else prefixes[old] + key.removeprefix(old)
+
+    return {rename(key): tensor for key, tensor in weights.items()}
+
+
+def count_numbered(weights: Weights, prefix: str) -> int:
+    """How many layers `prefix0.`, `prefix1.`, ... there are."""
+    return len(
+        {key.removeprefix(prefix).split(".")[0] for key in weights if key.startswith(prefix)}
+    )

@@ -1,0 +1,1 @@
+"""VLCounter: anything by name, as a density map."""

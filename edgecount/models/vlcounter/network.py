@@ -1,0 +1,45 @@
+"""VLCounter (Kang et al., AAAI 2024): counts what a text names, as a density map."""
+
+from typing import Annotated
+
+import msgspec
+from torch import Tensor, nn
+
+from edgecount.models.vlcounter.head import Head, HeadOutput
+from edgecount.models.vlcounter.image_tower import HEAD_SIZE, ImageTower, Prompts
+
+
+class VLCounterConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The architecture. The defaults are the released model; all three switches off is VLBase."""
+
+    spt: bool = True
+    lat: bool = True
+    sasc: bool = True
+    prompt_tokens: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 10
+    prompts_see_text: bool = True
+    width: Annotated[int, msgspec.Meta(ge=HEAD_SIZE, le=8192, multiple_of=HEAD_SIZE)] = 768
+    blocks: Annotated[int, msgspec.Meta(ge=1, le=256)] = 11
+    """Standard blocks; CLIP's twelfth keeps only its value path."""
+    stages: Annotated[int, msgspec.Meta(ge=2, le=4)] = 4
+    """Of the decoder. Each one fewer halves the map's detail and quarters the cost of training."""
+    rectified: bool = False
+    """Clamp the density at zero, so that an empty background adds exactly nothing."""
+
+
+class VLCounter(nn.Module):
+    """The text tower is not part of it: `edgecount.models.text` computes each class's t once."""
+
+    def __init__(self, config: VLCounterConfig) -> None:
+        super().__init__()
+        self.config = config
+        prompts = None
+        if config.spt:
+            prompts = Prompts(
+                config.width, config.blocks, config.prompt_tokens, config.prompts_see_text
+            )
+        self.tower = ImageTower(config.width, config.blocks, prompts)
+        self.head = Head(config.width, config.lat, config.sasc, config.stages, config.rectified)
+
+    def forward(self, pixels: Tensor, text: Tensor) -> HeadOutput:
+        """pixels is normalised RGB (batch, 3, 384, 384), text the embeddings t (batch, 512)."""
+        return self.head(self.tower(pixels, text), text)
