@@ -1,0 +1,1 @@
+"""Labelled data, accuracy and latency."""

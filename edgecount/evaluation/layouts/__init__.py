@@ -1,0 +1,48 @@
+"""Reading labelled data in whichever layout it has."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgecount.evaluation.layouts import annotations, benchmarks
+from edgecount.evaluation.layouts.counts_csv import read_counts_csv
+from edgecount.evaluation.samples import Sample, Splits
+from edgecount.runtime.errors import DataError
+
+LAYOUTS = {
+    "FSC-147": benchmarks.read_fsc147,
+    "CARPK or PUCPR+": benchmarks.read_car_parks,
+    "ShanghaiTech": benchmarks.read_shanghaitech,
+    "UCF-QNRF": benchmarks.read_ucf_qnrf,
+    "JHU-Crowd++": benchmarks.read_jhu,
+    "NWPU-Crowd": benchmarks.read_nwpu,
+    "COCO": annotations.read_coco,
+    "LabelMe": annotations.read_labelme,
+    "YOLO": annotations.read_yolo,
+    "counts.csv": read_counts_csv,
+}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    layout: str
+    splits: Splits
+
+    def split(self, *names: str) -> tuple[str, list[Sample]]:
+        """The first of these splits that there is, with its name."""
+        for name in names:
+            if name in self.splits:
+                return name, self.splits[name]
+        raise DataError(f"{self.root}: has no split '{names[0]}', only {', '.join(self.splits)}")
+
+
+def read_dataset(root: Path) -> Dataset:
+    if not root.exists():
+        raise DataError(f"{root}: no such file or folder")
+    for layout, read in LAYOUTS.items():
+        if splits := {name: samples for name, samples in sorted(read(root).items()) if samples}:
+            for samples in splits.values():
+                if missing := next((s.path for s in samples if not s.path.is_file()), None):
+                    raise DataError(f"{missing}: this picture is labelled but not there")
+            return Dataset(root, layout, splits)
+    raise DataError(f"{root}: no labelled pictures in a known layout ({', '.join(LAYOUTS)})")

@@ -1,0 +1,60 @@
+"""A plain `counts.csv`: image, class, count. Returns {} for any other layout."""
+
+import csv
+import io
+import re
+from pathlib import Path
+
+from edgecount.evaluation.layouts.reading import read_text, reading, relative_picture
+from edgecount.evaluation.samples import Sample, Splits
+from edgecount.runtime.manifest import class_key
+
+# "1,234" and "1.234" are a thousand or one, depending on who saved them, so neither is allowed.
+_COUNT = re.compile(r"(\d+)(?:[.,]0{1,2})?")
+
+
+def read_counts_csv(root: Path) -> Splits:
+    path = root / "counts.csv" if root.is_dir() else root
+    if path.suffix.lower() not in (".csv", ".tsv") or not path.exists():
+        return {}
+    with reading(path):
+        samples: dict[tuple[Path, str], Sample] = {}
+        for line, row in _rows(read_text(path)):
+            if not row["image"]:
+                raise ValueError(f"line {line} names no image")
+            if not (count := _COUNT.fullmatch(row["count"])):
+                raise ValueError(
+                    f"line {line}: the count '{row['count']}' must be a whole number, digits only"
+                )
+            picture, name = relative_picture(path, row["image"]), class_key(row.get("class", ""))
+            if not picture.is_file():
+                raise ValueError(f"line {line}: there is no picture '{row['image']}'")
+            sample = samples.setdefault((picture, name), Sample(picture, name, int(count[1])))
+            if sample.count != int(count[1]):
+                raise ValueError(f"line {line} gives '{row['image']}' a second, different count")
+    return {"all": list(samples.values())}
+
+
+def _rows(text: str) -> list[tuple[int, dict[str, str]]]:
+    """The rows below the header with their line numbers. The header decides the delimiter."""
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        header: list[str] = []
+        rows = []
+        try:
+            for cells in ([cell.strip() for cell in row] for row in reader):
+                names = [cell.lower() for cell in cells]
+                if {"image", "count"} <= set(names):
+                    if any(names.count(name) > 1 for name in ("image", "class", "count")):
+                        raise ValueError(f"line {reader.line_num} names a column twice")
+                    header = names
+                elif header and any(cells):
+                    if any(cells[len(header) :]):
+                        raise ValueError(f"line {reader.line_num} has more cells than the header")
+                    cells += [""] * len(header)
+                    rows.append((reader.line_num, dict(zip(header, cells, strict=False))))
+        except csv.Error as error:
+            raise ValueError(f"line {reader.line_num}: {error}") from error
+        if header:
+            return rows
+    raise ValueError("it needs a header row with the columns image, class and count")

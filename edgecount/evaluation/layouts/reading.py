@@ -1,0 +1,78 @@
+"""What all layout readers share: reading label files, and blaming the right one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecount.runtime.errors import DataError, first_line
+from edgecount.runtime.images import find_pictures
+
+_SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report whatever goes wrong while interpreting a label file as that file's fault."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    except KeyError as error:
+        raise DataError(f"{path}: it has no entry for {error}") from error
+    except (OSError, ValueError, IndexError, TypeError, msgspec.MsgspecError) as error:
+        raise DataError(f"{path}: {first_line(error)}") from error
+
+
+def read_text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig")
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines that are not blank, stripped."""
+    with reading(path):
+        return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def read_json(path: Path, schema: Any = Any) -> Any:
+    with reading(path):
+        return msgspec.json.decode(read_text(path), type=schema)
+
+
+def read_numbers(path: Path, columns: int) -> NDArray[np.float64]:
+    """(lines, columns): the first numbers of every line."""
+    with reading(path):
+        rows = [[float(word) for word in line.split()[:columns]] for line in read_lines(path)]
+        if any(len(row) < columns for row in rows):
+            raise ValueError(f"every line must have at least {columns} numbers")
+        return np.array(rows).reshape(-1, columns)
+
+
+def pictures_by_stem(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in find_pictures(folder)}
+
+
+def relative_picture(labels: Path, name: str) -> Path:
+    """A picture named relative to its label file, perhaps on Windows."""
+    return labels.parent / name.replace("\\", "/")
+
+
+def split_of(path: Path, root: Path) -> str:
+    """The split that a label's folders or name spell out, as in `val2017` or `train_data`."""
+    for part in path.relative_to(root).parts:
+        letters = "".join(c if c.isalpha() else " " for c in part.lower())
+        for word in letters.split():
+            if word in _SPLIT_WORDS:
+                return _SPLIT_WORDS[word]
+    return "all"

@@ -1,0 +1,69 @@
+"""Labelled pictures, whatever layout they came in."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgecount.runtime.errors import DataError
+from edgecount.runtime.manifest import class_key
+
+PEOPLE = "people"
+_WORDS_FOR_PEOPLE = ("person", "persons", "head", "heads")
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The truth about one class in one picture."""
+
+    path: Path
+    name: str
+    """The class; empty where the labels name none."""
+    count: float
+    points: NDArray[np.float64] | None = None
+    """(count, 2): x and y in pixels of the upright picture; None if only the count is known."""
+    radii: NDArray[np.float64] | None = None
+    """(count,): half the diagonal of each object's box in pixels, where the labels have boxes."""
+
+    def require_points(self) -> NDArray[np.float64]:
+        if self.points is None and self.count:
+            raise DataError(f"{self.path}: has only a count, and this model learns from points")
+        return np.zeros((0, 2)) if self.points is None else self.points
+
+
+Splits = dict[str, list[Sample]]
+"""Samples by the name of their split: "train", "val", "test", or "all" where there are none."""
+
+
+def with_points(path: Path, name: str, points_xy: ArrayLike) -> Sample:
+    points = np.asarray(points_xy, np.float64).reshape(-1, 2)
+    if not np.isfinite(points).all():
+        raise ValueError(f"a point of {path.name} is not a finite number")
+    return Sample(path, class_key(name), len(points), points)
+
+
+def with_boxes(path: Path, name: str, boxes_xyxy: ArrayLike) -> Sample:
+    """Boxes are (left, top, right, bottom) in pixels; their centres become the points."""
+    corners = np.asarray(boxes_xyxy, np.float64).reshape(-1, 2, 2)
+    centres = with_points(path, name, corners.mean(axis=1))
+    radii = np.linalg.norm(corners[:, 1] - corners[:, 0], axis=1) / 2
+    return Sample(path, centres.name, centres.count, centres.points, radii)
+
+
+def for_single_class(samples: list[Sample], name: str, root: Path) -> list[Sample]:
+    """One sample per picture, for a model that counts one thing.
+
+    Labels with one class mean that thing whatever they call it. Of several classes, the one that
+    names people is taken, and the others count as background.
+    """
+    names = {sample.name for sample in samples} - {""}
+    wanted = names if len(names) <= 1 else names & {name, *_WORDS_FOR_PEOPLE}
+    if len(wanted) != min(len(names), 1):
+        raise DataError(
+            f"{root}: has the classes {', '.join(sorted(names))}, and it is unclear which are "
+            f"the {name} that this model counts; call those, and only those, '{name}'"
+        )
+    chosen = {sample.path: with_boxes(sample.path, name, []) for sample in samples}
+    chosen |= {s.path: replace(s, name=name) for s in samples if s.name in wanted or not s.name}
+    return list(chosen.values())

@@ -1,0 +1,1 @@
+"""From a network to a verified bundle of ONNX graphs."""

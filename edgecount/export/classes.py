@@ -1,0 +1,38 @@
+"""Turning class names into a bundle's entries."""
+
+from edgecount.models.checkpoint import load_checkpoint, load_source
+from edgecount.models.text import FROM_CHECKPOINT, TextEncoder, plural, singular
+from edgecount.runtime.bundle import Bundle, merged_classes
+from edgecount.runtime.errors import CheckpointError, UsageError
+from edgecount.runtime.manifest import TextClass, class_key
+
+
+def embed_classes(encoder: TextEncoder, names: list[str], pluralise: bool) -> list[TextClass]:
+    entries = []
+    for name in map(class_key, names):
+        if not any(character.isalnum() for character in name):
+            raise UsageError(f"'{name}' is no class name")
+        phrase = plural(name) if pluralise else name
+        aliases = sorted({plural(name), singular(name)} - {name})
+        entries.append(
+            TextClass(name, phrase, aliases, encoder.embed(phrase).astype("<f4").tobytes())
+        )
+    return merged_classes([], entries)
+
+
+def embed_for_bundle(bundle: Bundle, names: list[str], model: str | None) -> list[TextClass]:
+    """Embed with the very text tower that the bundle's other classes came from."""
+    recorded = bundle.manifest.text_tower
+    assert recorded is not None
+    weights = {}
+    if model is not None:
+        weights = load_checkpoint(model).text_weights
+    elif recorded.origin == FROM_CHECKPOINT:
+        weights = load_source(bundle.manifest.source, None).text_weights
+    encoder = TextEncoder(weights)
+    if encoder.identity().sha256 != recorded.sha256:
+        raise CheckpointError(
+            f"{model or recorded.origin}: its text tower is not the one that {bundle.path} "
+            "was exported with"
+        )
+    return embed_classes(encoder, names, bundle.manifest.pluralise)

@@ -1,0 +1,64 @@
+"""Rewriting an FP32 graph in FP16, except where the deployment form asks for FP32.
+
+ONNX Runtime's converter rounds to FP16 between any two nodes that it leaves in FP32, which a
+strongly typed engine would faithfully do. Here a tensor is cast only where the type changes.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from edgecount.export.graphs import to_model
+from edgecount.runtime.manifest import FP32_SCOPE
+
+_FP16, _FP32 = np.dtype(np.float16), np.dtype(np.float32)
+_LARGEST_FP16 = float(np.finfo(np.float16).max)
+
+
+def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Inputs and outputs keep their types. The model must have the types of all its tensors."""
+    graph = gs.import_onnx(model)
+    converted: dict[tuple[str, Any], Any] = {}
+
+    def as_type(tensor: Any, dtype: Any) -> Any:
+        if tensor.dtype not in (_FP16, _FP32) or tensor.dtype == dtype:
+            return tensor
+        if (tensor.name, dtype) not in converted:
+            name = f"{tensor.name}.{dtype.name}"
+            if isinstance(tensor, gs.Constant):
+                copy = gs.Constant(name, tensor.values.astype(dtype))
+            else:
+                copy = gs.Variable(name, dtype, tensor.shape)
+                graph.nodes.append(
+                    gs.Node("Cast", name, {"to": _onnx_type(dtype)}, [tensor], [copy])
+                )
+            converted[tensor.name, dtype] = copy
+        return converted[tensor.name, dtype]
+
+    for node in list(graph.nodes):
+        dtype = _FP32 if _needs_fp32(node, graph) else _FP16
+        # Shape reads no values, and Resize's scales are FP32 by definition.
+        data_inputs = {"Shape": 0, "Resize": 1}.get(node.op, len(node.inputs))
+        for index in range(data_inputs):
+            node.inputs[index] = as_type(node.inputs[index], dtype)
+        for output in node.outputs:
+            if output.dtype == _FP32:
+                output.dtype = dtype
+    return to_model(graph.cleanup())
+
+
+def _needs_fp32(node: gs.Node, graph: gs.Graph) -> bool:
+    constants = (tensor.values for tensor in node.inputs if isinstance(tensor, gs.Constant))
+    return (
+        FP32_SCOPE in node.name
+        # These name their own output type.
+        or node.op in ("Cast", "ConstantOfShape")
+        or any(output in graph.outputs for output in node.outputs)
+        or any(v.dtype == _FP32 and np.abs(v).max(initial=0) > _LARGEST_FP16 for v in constants)
+    )
+
+
+def _onnx_type(dtype: Any) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))

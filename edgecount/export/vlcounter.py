@@ -1,0 +1,170 @@
+"""VLCounter as it is deployed: the same function, without the rows and maps that nothing reads."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from edgecount.export.blocks import (
+    Scope,
+    attention,
+    by_head,
+    constant,
+    for_each_row,
+    join_heads,
+    linear,
+    unpack_maps,
+)
+from edgecount.models.layers import normalise
+from edgecount.models.vlcounter.head import Head, Stage, enlarge, repeat_cells, to_window
+from edgecount.models.vlcounter.image_tower import GRID, Block, ImageTower
+from edgecount.models.vlcounter.network import VLCounter
+from edgecount.runtime.families.base import Pipeline
+from edgecount.runtime.families.vlcounter import WINDOW
+
+_PATCHES = GRID * GRID
+
+
+class DeployedVLCounter(nn.Module):
+    def __init__(self, network: VLCounter, pipeline: Pipeline) -> None:
+        super().__init__()
+        self.fp32_input = Scope(lambda tiles: normalise(tiles, pipeline.mean, pipeline.std))
+        self.tower = _Tower(network.tower)
+        self.head = _Head(network.head)
+
+    def forward(self, tiles: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
+        outputs: tuple[Tensor, Tensor] = self.head(*self.tower(self.fp32_input(tiles), text), text)
+        return outputs
+
+
+class _Block(nn.Module):
+    """Only the first `kept` tokens are updated; the rest and the prompts are keys and values."""
+
+    def __init__(self, block: Block, kept: int, prompts: Tensor | None) -> None:
+        super().__init__()
+        self.block = block
+        self._kept = kept
+        self.prompts = None if prompts is None else constant(prompts)
+        packed = block.attn
+        self.query, self.key, self.value = unpack_maps(
+            packed.in_proj_weight, packed.in_proj_bias, packed.heads
+        )
+
+    def forward(self, x: Tensor, shift: Tensor | None) -> Tensor:
+        block = self.block
+        seen = asking = block.ln_1(x)
+        if self.prompts is not None:
+            prompts = for_each_row(self.prompts, x) if shift is None else self.prompts + shift
+            seen = torch.cat([seen, block.ln_1(prompts)], dim=1)
+        if self._kept < int(x.shape[1]):
+            x, asking = x[:, : self._kept], asking[:, : self._kept]
+        parts = (self.query(asking), self.key(seen), self.value(seen))
+        mixed = join_heads(attention(*(by_head(part, block.attn.heads) for part in parts)))
+        x = x + block.attn.out_proj(mixed)
+        return x + block.mlp(block.ln_2(x))
+
+
+class _Tower(nn.Module):
+    """Attention has no order, so the class token goes behind the patches."""
+
+    def __init__(self, tower: ImageTower) -> None:
+        super().__init__()
+        self.tower = tower
+        self.positions = constant(tower.positional_embedding[1:])
+        self.class_token = constant(tower.ln_pre(tower.class_token())[None])
+        prompts, last = tower.prompts, len(tower.blocks) - 1
+        self.text_proj = prompts.text_proj if prompts else None
+        self.blocks = nn.ModuleList(
+            _Block(
+                block,
+                kept=_PATCHES + (index < last),
+                prompts=prompts.prompt_proj(prompts.tokens[index]) if prompts else None,
+            )
+            for index, block in enumerate(tower.blocks)
+            if isinstance(block, Block)
+        )
+        value, output = tower.value_block.value, tower.value_block.out_proj
+        self.value_path = linear(
+            (output.weight.double() @ value.weight.double()).float(), output(value.bias)
+        )
+        self.fp32_unit = Scope(lambda x: x / (x * x).sum(dim=-1, keepdim=True).sqrt())
+
+    def forward(self, pixels: Tensor, text: Tensor) -> tuple[Tensor, list[Tensor]]:
+        tower = self.tower
+        patches = (
+            tower.conv1(pixels).reshape(-1, tower.conv1.out_channels, _PATCHES).transpose(1, 2)
+        )
+        x = tower.ln_pre(patches + self.positions)
+        x = torch.cat([x, for_each_row(self.class_token, x)], dim=1)
+        shift = None if self.text_proj is None else self.text_proj(text).unsqueeze(1)
+        outputs = []
+        for block in self.blocks:
+            x = block(x, shift)
+            outputs.append(x)
+        x = x + self.value_path(tower.value_block.ln_1(x))
+        if tower.prompts is not None:
+            x = tower.prompts.norm(x)
+        skips = [self.fp32_unit(outputs[index][:, :_PATCHES]) for index in tower.skip_blocks()]
+        return self.fp32_unit(tower.ln_post(x) @ tower.proj), skips
+
+
+class _Stage(nn.Module):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self.conv = stage.conv
+        # A group holds up to 294,912 values, too many to sum in FP16.
+        self.fp32_norm = Scope(lambda x: F.gelu(stage.gn(x)))
+        self.norm = stage.gn
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.fp32_norm(self.conv(x))
+
+
+class _Similarity(nn.Module):
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.v_proj, self.t_proj, self.lat = head.v_proj, head.t_proj, head.lat
+
+    def forward(self, patches: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
+        visual = self.v_proj(patches)
+        similarity = visual @ self.t_proj(text).unsqueeze(2)
+        return _as_grid(visual), self.lat(similarity.reshape(-1, 1, GRID, GRID))
+
+
+class _Output(nn.Module):
+    """The 1x1 convolution commutes with the enlargement, which then has one channel, not 64."""
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.conv = head.output
+        self.rectify = nn.ReLU() if head.rectified else nn.Identity()
+
+    def forward(self, x: Tensor, counting_map: Tensor) -> tuple[Tensor, Tensor]:
+        density = to_window(self.rectify(self.conv(x)))
+        return density.reshape(-1, WINDOW, WINDOW), counting_map.reshape(-1, GRID, GRID)
+
+
+class _Head(nn.Module):
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.fp32_similarity = _Similarity(head)
+        self.skips = nn.ModuleList(_Stage(s) for s in head.skips if isinstance(s, Stage))
+        self.stages = nn.ModuleList(_Stage(s) for s in head.stages if isinstance(s, Stage))
+        # A constant error of 1e-4 here would move a window's count by a quarter.
+        self.fp32_output = _Output(head)
+
+    def forward(self, patches: Tensor, skips: list[Tensor], text: Tensor) -> tuple[Tensor, Tensor]:
+        visual, counting_map = self.fp32_similarity(patches, text)
+        skips = skips[-len(self.skips) :]
+        x = self.stages[0](torch.cat([visual, counting_map], dim=1))
+        for index in range(1, len(self.stages)):
+            x = enlarge(x, 2)
+            if self.skips:
+                skip = enlarge(self.skips[index - 1](_as_grid(skips[index - 1])), 2**index)
+                x = x + skip * repeat_cells(counting_map, 2**index)
+            x = self.stages[index](x)
+        outputs: tuple[Tensor, Tensor] = self.fp32_output(x, counting_map)
+        return outputs
+
+
+def _as_grid(tokens: Tensor) -> Tensor:
+    return tokens.transpose(1, 2).reshape(-1, int(tokens.shape[2]), GRID, GRID)
