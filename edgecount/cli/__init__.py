@@ -1,0 +1,48 @@
+"""The `edgecount` command. Commands import torch and SciPy only when they run."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from edgecount.cli import bench, build, classes, collage, count, doctor, evaluate, export, train
+from edgecount.cli.terminal import report_error, show_notices
+from edgecount.runtime.errors import EdgecountError, UsageError, first_line
+from edgecount.runtime.extras import EXTRA_OF_MODULE, install_advice
+
+app = typer.Typer(
+    help="Take a counting model from PyTorch to an edge GPU, and prove that it counts the same.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(export.export)
+app.command()(build.build)
+app.command()(count.count)
+app.command()(classes.classes)
+app.command()(bench.bench)
+app.command("eval")(evaluate.evaluate)
+app.command()(train.train)
+app.command()(collage.collage)
+app.command()(doctor.doctor)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exit with 0 when done, 1 on failure and 2 on wrong usage."""
+    show_notices()
+    try:
+        app(arguments, prog_name="edgecount")
+    except EdgecountError as error:
+        report_error(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        report_error(
+            f"{error.filename}: {first_line(error)}" if error.filename else first_line(error)
+        )
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        if module not in EXTRA_OF_MODULE:
+            raise
+        report_error(f"this needs {module}; {install_advice(EXTRA_OF_MODULE[module])}")
+        sys.exit(1)

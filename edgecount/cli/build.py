@@ -1,0 +1,71 @@
+import re
+from typing import Annotated
+
+import typer
+
+from edgecount.cli.options import BundlePath, PrecisionName
+from edgecount.cli.terminal import PROGRESS, print_table, say
+from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.engines.supply import EngineRequest, EngineSupply, compile_for
+from edgecount.runtime.errors import UsageError
+from edgecount.runtime.families.base import Pipeline
+from edgecount.runtime.manifest import MAX_BATCH
+from edgecount.runtime.parity import Differences
+from edgecount.runtime.selection import check_precision
+
+
+def build(
+    bundle: BundlePath,
+    precision: PrecisionName = None,
+    max_batch: Annotated[
+        int | None, typer.Option(min=1, max=MAX_BATCH, help="Tiles per run. Default: the bundle's.")
+    ] = None,
+    workspace: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Scratch memory limit, as 512M. Default: 1G.")
+    ] = None,
+    compute_capability: Annotated[
+        str | None,
+        typer.Option(
+            metavar="8.6", help="Compile for this RTX card with TensorRT-RTX; needs no GPU."
+        ),
+    ] = None,
+) -> None:
+    """Compile a TensorRT engine for this GPU and check it against PyTorch's outputs."""
+    check_precision(precision)
+    size = None if workspace is None else _parse_size(workspace)
+    request = EngineRequest(precision, max_batch, size, retry_rejected=True)
+    if compute_capability is None:
+        build_here(Bundle.open(bundle), request)
+        return
+    if not (parts := re.fullmatch(r"(\d+)\.(\d)", compute_capability)):
+        raise UsageError(f"a compute capability looks like 8.6, not '{compute_capability}'")
+    path = compile_for(Bundle.open(bundle), (int(parts[1]), int(parts[2])), request, PROGRESS)
+    say(f"Compiled {path}. It has not been run: it is checked where it is first used.")
+
+
+def build_here(bundle: Bundle, request: EngineRequest) -> None:
+    engine = EngineSupply(bundle, request, PROGRESS).open()
+    engine.backend.close()
+    say(f"The {engine.kind} is ready: {engine.path}")
+    say(f"Largest differences from PyTorch, on {engine.backend.device}:")
+    print_parity(bundle.manifest.pipeline, [(engine.kind.precision, engine.parity)])
+
+
+def print_parity(pipeline: Pipeline, measured: list[tuple[str, Differences]]) -> None:
+    print_table(
+        ("precision", "quantity", "difference", "allowed"),
+        (
+            (precision, name, f"{value:.2g}", f"{pipeline.tolerances[precision][name]:.3g}")
+            for precision, differences in measured
+            for name, value in differences.items()
+        ),
+    )
+
+
+def _parse_size(text: str) -> int:
+    """In bytes. A unit is required, since tools disagree on what a bare number means."""
+    parts = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MG])(?:I?B)?", text.upper())
+    size = int(float(parts[1]) * (1 << (20 if parts[2] == "M" else 30))) if parts else 0
+    if not 1 << 20 <= size <= 1 << 40:
+        raise UsageError(f"a workspace size looks like 512M or 2G, not '{text}'")
+    return size

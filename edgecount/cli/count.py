@@ -1,0 +1,173 @@
+import csv
+import re
+import sys
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from PIL import Image
+
+from edgecount.cli.options import BackendName, BundlePath, PrecisionName, split_list
+from edgecount.cli.terminal import (
+    PROGRESS,
+    notify,
+    print_json,
+    print_table,
+    printable,
+    report_error,
+)
+from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.counter import Counter, Result
+from edgecount.runtime.drawing import draw_result, format_count
+from edgecount.runtime.errors import NonFiniteError, PictureError, UsageError
+from edgecount.runtime.files import replacing
+from edgecount.runtime.images import read_picture, require_pictures
+
+_CSV_COLUMNS = ("source", "class", "count", "width", "height", "backend", "precision")
+
+
+class Format(str, Enum):
+    table = "table"
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+def count(
+    bundle: BundlePath,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Pictures or folders.")],
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", metavar="NAME", help="Default: all of the bundle's classes."),
+    ] = None,
+    backend: BackendName = None,
+    precision: PrecisionName = None,
+    output_format: Annotated[Format, typer.Option("--format")] = Format.table,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each picture with what was found.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="CLTR: the least score of a head.")
+    ] = None,
+    max_side: Annotated[
+        int | None, typer.Option(metavar="PIXELS", help="CLTR: shrink larger pictures to this.")
+    ] = None,
+) -> None:
+    """Count in pictures and folders of pictures."""
+    opened = Bundle.open(bundle)
+    names = list(
+        dict.fromkeys(opened.find_class(n)[0] for n in split_list(classes) or opened.classes)
+    )
+    paths, failed = _gather(inputs, draw)
+    drawings = _Drawings(draw, paths) if draw else None
+    with Counter(
+        opened,
+        backend=backend,
+        precision=precision,
+        threshold=threshold,
+        max_side=max_side,
+        progress=PROGRESS,
+    ) as counter:
+        notify(f"Counting with {counter.backend} ({counter.precision}) on {counter.device}")
+        printer = _Printer(output_format, counter)
+        try:
+            for path in PROGRESS.track("Counting", paths):
+                try:
+                    image = read_picture(path)
+                    results = [counter.count(image, name) for name in names]
+                except (PictureError, NonFiniteError) as error:
+                    report_error(f"{path}: {str(error).removeprefix(f'{path}: ')}")
+                    failed = True
+                    continue
+                for result in results:
+                    printer.add(path, result)
+                    if drawings:
+                        drawings.write(path, image, result)
+        finally:
+            printer.finish()
+    if failed:
+        raise typer.Exit(1)
+
+
+def _gather(inputs: list[Path], draw: Path | None) -> tuple[list[Path], bool]:
+    """The pictures, and whether a folder had none. Earlier drawings are not counted again."""
+    paths, failed = [], False
+    for given in inputs:
+        if not given.is_dir():
+            paths.append(given)
+            continue
+        if draw and draw.resolve() == given.resolve():
+            raise UsageError(f"{draw}: --draw needs another folder than the pictures' own")
+        drawn = draw.resolve() if draw and given.resolve() in draw.resolve().parents else None
+        try:
+            paths += [p for p in require_pictures(given) if drawn not in p.resolve().parents]
+        except PictureError as error:
+            report_error(str(error))
+            failed = True
+    return paths, failed
+
+
+class _Printer:
+    """Prints lines as they come; a table has to wait for its last row."""
+
+    def __init__(self, output_format: Format, counter: Counter) -> None:
+        self._format = output_format
+        self._counter = counter
+        self._table: list[tuple[str, str, str]] = []
+        if output_format is Format.csv:
+            _print_csv(_CSV_COLUMNS)
+
+    def add(self, path: Path, result: Result) -> None:
+        line: dict[str, Any] = {
+            "source": str(path),
+            "class": result.class_name,
+            "count": result.count,
+            "width": result.width,
+            "height": result.height,
+        }
+        if result.points is not None and self._format is Format.jsonl:
+            line["points"] = [
+                [round(x, 2), round(y, 2), round(score, 4)]
+                for x, y, score in result.points.tolist()
+            ]
+        line |= {"backend": self._counter.backend, "precision": self._counter.precision}
+        if self._format is Format.jsonl:
+            print_json(line)
+        elif self._format is Format.csv:
+            _print_csv(tuple(line[column] for column in _CSV_COLUMNS))
+        else:
+            self._table.append((str(path), result.class_name, format_count(result.count)))
+
+    def finish(self) -> None:
+        if self._table:
+            print_table(("source", "class", "count"), self._table)
+
+
+def _print_csv(cells: tuple[Any, ...]) -> None:
+    # The quote keeps a spreadsheet from running a name as a formula.
+    safe = [
+        re.sub(r"^(?=\s*[=+@-])", "'", printable(c)) if isinstance(c, str) else c for c in cells
+    ]
+    csv.writer(sys.stdout, lineterminator="\n").writerow(safe)
+    sys.stdout.flush()
+
+
+class _Drawings:
+    """Names drawings `PICTURE.CLASS.jpg`, with a number where that is taken or is an input."""
+
+    def __init__(self, folder: Path, inputs: list[Path]) -> None:
+        self._folder = folder.resolve()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        resolved = (path.resolve() for path in inputs)
+        self._taken = {path.name.casefold() for path in resolved if path.parent == self._folder}
+        self._repeats: dict[str, int] = {}
+
+    def write(self, source: Path, image: Image.Image, result: Result) -> None:
+        stem = source.stem[:50] + "." + re.sub(r"[^\w-]+", "_", result.class_name)[:20]
+        name = f"{stem}.jpg"
+        while name.casefold() in self._taken:
+            self._repeats[stem] = self._repeats.get(stem, 1) + 1
+            name = f"{stem}.{self._repeats[stem]}.jpg"
+        self._taken.add(name.casefold())
+        with replacing(self._folder / name) as temporary:
+            draw_result(image, result).save(temporary, "JPEG", quality=90)

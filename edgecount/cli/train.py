@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edgecount.cli.options import Backgrounds, Seed
+from edgecount.cli.terminal import PROGRESS, say
+from edgecount.runtime.errors import UsageError
+
+
+def train(
+    family: Annotated[str, typer.Argument(help="cltr or vlcounter.")],
+    data: Annotated[
+        list[Path],
+        typer.Argument(metavar="DATA...", help="Labelled pictures. The first also validates."),
+    ],
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The .safetensors file to write.")],
+    init: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Fine-tune this checkpoint or starter.")
+    ] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="starter, finetune (the default with --init) or paper."),
+    ] = None,
+    backgrounds: Backgrounds = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Default: the preset's.")] = None,
+    batch: Annotated[int | None, typer.Option(min=1, help="Tiles per step and process.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Default: the preset's.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Train or fine-tune a model. The same command resumes a run that was stopped."""
+    if learning_rate is not None and not learning_rate > 0:
+        raise UsageError(f"the learning rate must be above 0, not {learning_rate}")
+    from edgecount.training import run
+
+    options = run.TrainingOptions(preset, init, backgrounds, steps, batch, learning_rate, seed)
+    if history := run.train(family, data, output, options, PROGRESS):
+        say(f"Wrote {output} from step {history.best_step}; validation {history.best}")
+        say(f"Loss plot: {run.plot_path(output)}")

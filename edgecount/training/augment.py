@@ -1,0 +1,69 @@
+"""Changes to a picture that leave its objects where they are, and pictures of nothing."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+
+from edgecount.runtime.images import read_picture
+
+Random = np.random.Generator
+
+
+def vary_colour(random: Random, image: Image.Image) -> Image.Image:
+    """Another exposure, contrast, saturation and white balance."""
+    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = enhancer(image).enhance(random.uniform(0.7, 1.3))
+    gains = random.uniform(0.92, 1.08, (3, 1))
+    return image.point(np.minimum(np.arange(256) * gains, 255).astype(int).ravel().tolist())
+
+
+def vary_sharpness(random: Random, image: Image.Image) -> Image.Image:
+    """A cheaper camera: fewer pixels, compressed harder."""
+    factor = random.uniform(0.45, 1.0)
+    small = (max(1, round(image.width * factor)), max(1, round(image.height * factor)))
+    compressed = io.BytesIO()
+    image.resize(small, Image.Resampling.BILINEAR).save(
+        compressed, "JPEG", quality=int(random.integers(50, 96))
+    )
+    return Image.open(compressed).resize(image.size, Image.Resampling.BILINEAR)
+
+
+def plain_picture(random: Random, side: int) -> Image.Image:
+    """One colour or a gentle gradient; black, white and greys are frequent."""
+    kind = random.integers(4)
+    if kind == 0:
+        corners = np.full((2, 2, 3), random.choice([0, 255, int(random.integers(256))]))
+    else:
+        colour = random.integers(256) + random.normal(0, 15 * kind, 3)
+        corners = colour + random.normal(0, random.uniform(0, 30), (2, 2, 1))
+    small = Image.fromarray(corners.clip(0, 255).astype(np.uint8))
+    return small.resize((side, side), Image.Resampling.BILINEAR)
+
+
+def noise_picture(random: Random, side: int) -> Image.Image:
+    """Grey or coloured noise, from a dark sensor's to a dead signal's."""
+    shape = (side, side, random.choice([1, 3]))
+    if random.random() < 0.5:
+        values = random.uniform(0, 256, shape)
+    else:
+        values = random.normal(random.uniform(0, 255), random.uniform(3, 60), shape)
+    image = Image.fromarray(np.broadcast_to(values, (side, side, 3)).clip(0, 255).astype(np.uint8))
+    return image.filter(ImageFilter.GaussianBlur(max(random.uniform(-1.5, 1.5), 0)))
+
+
+def background_picture(random: Random, side: int, paths: list[Path]) -> Image.Image:
+    """A random square of one of the pictures, turned by a multiple of 90 degrees."""
+    image = read_picture(paths[random.integers(len(paths))])
+    length = min(image.size) * random.uniform(0.4, 1.0)
+    x, y = random.uniform(0, np.subtract(image.size, length))
+    square = image.resize((side, side), Image.Resampling.BILINEAR, (x, y, x + length, y + length))
+    return vary_colour(random, square.rotate(90 * int(random.integers(4))))
+
+
+def empty_picture(random: Random, side: int, backgrounds: list[Path]) -> Image.Image:
+    """A square picture in which there is nothing to count."""
+    if backgrounds and random.random() < 0.6:
+        return background_picture(random, side, backgrounds)
+    return (plain_picture if random.random() < 0.5 else noise_picture)(random, side)

@@ -1,0 +1,132 @@
+"""One training run, from data folders to a checkpoint that `export` takes."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from matplotlib.figure import Figure
+
+from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
+from edgecount.runtime.errors import UsageError
+from edgecount.runtime.files import replacing
+from edgecount.runtime.progress import SILENT, Progress
+from edgecount.training.cltr import task as cltr
+from edgecount.training.data import read_training_data
+from edgecount.training.loop import History, Trainer, joined_processes
+from edgecount.training.task import Setting, Task, TrainingData
+from edgecount.training.vlcounter import task as vlcounter
+
+TASKS: dict[str, tuple[Callable[[Any, Setting], Task], Mapping[str, Any]]] = {
+    "cltr": (cltr.CltrTask, cltr.PRESETS),
+    "vlcounter": (vlcounter.VLCounterTask, vlcounter.PRESETS),
+}
+"""Per family, its task and its recipes by name."""
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    preset: str | None = None
+    """By default "finetune" with `init`, and "starter" without."""
+    init: str | None = None
+    backgrounds: Path | None = None
+    steps: int | None = None
+    batch: int | None = None
+    learning_rate: float | None = None
+    seed: int = 0
+
+
+def train(
+    family: str,
+    roots: list[Path],
+    output: Path,
+    options: TrainingOptions,
+    progress: Progress = SILENT,
+) -> History | None:
+    """Write the best checkpoint and a loss plot. Only the first process returns the history."""
+    preset = options.preset or ("finetune" if options.init else "starter")
+    recipe = _recipe(family, preset, options)
+    if output.suffix != ".safetensors" or output.is_dir():
+        raise UsageError(f"{output}: the output must be a .safetensors file")
+    start = load_checkpoint(options.init) if options.init else None
+    if start and start.family.name != family:
+        raise UsageError(f"{options.init}: is a {start.family.name} model, not {family}")
+    data = read_training_data(roots, options.backgrounds)
+    work = output.with_suffix(".resume")
+    work.mkdir(parents=True, exist_ok=True)
+    run_id = _run_id(recipe, data, options.seed, start.source.sha256 if start else "")
+
+    with joined_processes() as process:
+        progress = SILENT if process.rank else progress
+        torch.manual_seed(options.seed)
+        task = TASKS[family][0](
+            recipe, Setting(data, start, work / run_id, process.device, progress)
+        )
+        trainer = Trainer(task, process, options.seed, work / run_id / "state.pt")
+        history = trainer.run(progress)
+    if process.rank:
+        return None
+
+    assert history.best is not None
+    description = Description(
+        family=family,
+        config=msgspec.to_builtins(task.network.config),
+        threshold=history.best.threshold,
+        needs_hub=task.needs_hub,
+        training={"preset": preset, "step": history.best_step, "validation": history.best.figures},
+    )
+    save_checkpoint(output, description, history.best_weights, start.text_weights if start else {})
+    _plot(history, plot_path(output))
+    shutil.rmtree(work)
+    return history
+
+
+def plot_path(output: Path) -> Path:
+    return output.with_suffix(".loss.png")
+
+
+def _recipe(family: str, preset: str, options: TrainingOptions) -> Any:
+    if family not in TASKS:
+        raise UsageError(f"unknown family '{family}'; choose from {', '.join(TASKS)}")
+    presets = TASKS[family][1]
+    if preset not in presets:
+        raise UsageError(f"unknown preset '{preset}'; {family} has {', '.join(presets)}")
+    schedule = presets[preset].schedule
+    steps = options.steps or schedule.steps
+    schedule = replace(
+        schedule,
+        steps=steps,
+        validate_every=max(1, round(schedule.validate_every * steps / schedule.steps)),
+        batch=options.batch or schedule.batch,
+        learning_rate=options.learning_rate or schedule.learning_rate,
+    )
+    return replace(presets[preset], schedule=schedule)
+
+
+def _run_id(recipe: Any, data: TrainingData, seed: int, start: str) -> str:
+    """Names a run by all that decides its course, so that only the same run resumes it."""
+    digest = hashlib.sha256(repr((recipe, seed, start, data.backgrounds)).encode())
+    for sample in (*data.train, *data.validation):
+        digest.update(repr((sample.path.name, sample.name, sample.count)).encode())
+        digest.update(b"" if sample.points is None else sample.points.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _plot(history: History, path: Path) -> None:
+    figure = Figure(figsize=(9, 3.5), layout="constrained")
+    loss, error = figure.subplots(1, 2, sharex=True)
+    span = max(1, history.step // 100)
+    ends = range(span, history.step + 1, span)
+    loss.plot(ends, [sum(history.losses[end - span : end]) / span for end in ends])
+    loss.set(xlabel="step", title="training loss", yscale="log")
+    maes = [validation.figures["MAE"] for validation in history.validations.values()]
+    error.plot(list(history.validations), maes, marker="o")
+    error.axvline(history.best_step, color="grey", linestyle=":", label="kept")
+    error.set(xlabel="step", title="validation MAE")
+    error.legend()
+    with replacing(path) as temporary:
+        figure.savefig(temporary, format="png")

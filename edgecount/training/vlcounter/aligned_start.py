@@ -1,0 +1,71 @@
+"""Starting a head from CLIP's own knowledge, so that a few thousand pictures are enough."""
+
+import torch
+from torch import Tensor, nn
+
+from edgecount.models.vlcounter.head import CHANNELS, Head, Stage
+from edgecount.training.vlcounter.whitening import WhitenedConvolution
+
+# The projected patches name the class, which the decoder should hardly lean on.
+_VISUAL_SPREAD = 0.1
+# The counting map also scales the skips, and a better-known class must not count for more.
+_GATE_SLOPE = 0.1
+_NORM_OFFSET = 4.0
+
+
+@torch.no_grad()
+def align_projections(head: Head, texts: Tensor, objects: Tensor) -> None:
+    """Make the similarity CLIP's own likeness of patch and name, with a spread of 1 over names.
+
+    Learned from a few hundred classes, the two projections would know those classes only. They are
+    set instead to the main directions in which names differ, about the mean name and the mean
+    object. `texts` is (names, 512); `objects` is (n, 512), each a mean over one class's patches.
+    """
+    mean_text, mean_object = texts.mean(dim=0), objects.mean(dim=0)
+    directions = torch.linalg.svd(texts - mean_text).Vh[:CHANNELS]
+    # A direction's sign is arbitrary, and must not depend on the linear algebra library.
+    directions *= directions.gather(1, directions.abs().argmax(dim=1, keepdim=True)).sign()
+    visual = (objects - mean_object) @ directions.T
+    visual_gain = _VISUAL_SPREAD / visual.std()
+    text_gain = 1 / (visual_gain * visual @ directions @ (texts - mean_text).T).std()
+    for projection, gain, mean in (
+        (head.v_proj, visual_gain, mean_object),
+        (head.t_proj, text_gain, mean_text),
+    ):
+        projection.weight.copy_(gain * directions)
+        projection.bias.copy_(-gain * directions @ mean)
+    head.lat.get_parameter("weight").fill_(_GATE_SLOPE)
+    head.lat.get_parameter("bias").fill_(1 - _GATE_SLOPE)
+
+
+@torch.no_grad()
+def prepare_decoder(head: Head, skips: Tensor) -> None:
+    """Set initial values that train quickly. `skips` is a sample, (pictures, 3, patches, width)."""
+    for skip, features in zip(head.skips, skips.unbind(1)[-len(head.skips) :], strict=True):
+        skip.add_module("conv", WhitenedConvolution(features.flatten(0, 1)).to(skips.device))
+    for stage in head.stages:
+        nn.init.normal_(stage.get_parameter("conv.weight"), std=0.03)
+    for stage in (*head.stages, *head.skips):
+        assert isinstance(stage, Stage)
+        _steady_norm(stage)
+    # The first stage starts as detectors of a low likeness, which fall silent at a high one.
+    strengths = -torch.rand(CHANNELS, device=skips.device) / _GATE_SLOPE
+    first = head.stages[0]
+    first.get_parameter("conv.weight")[:, -1] = 0
+    first.get_parameter("conv.weight")[:, -1, 1, 1] = strengths
+    first.get_parameter("conv.bias").sub_(strengths)
+    # The output starts small and positive, where the clamp lets gradients through.
+    nn.init.normal_(head.output.weight, std=0.001)
+    nn.init.constant_(head.output.get_parameter("bias"), 0.02)
+
+
+def _steady_norm(stage: Stage) -> None:
+    """Start a GroupNorm as almost the identity.
+
+    It divides by each picture's own spread, and so hides how full the picture is. Opposite offsets
+    on the channels, taken off again behind the norm, make that spread much the same everywhere.
+    """
+    offsets = _NORM_OFFSET * (-1) ** torch.arange(CHANNELS)
+    stage.conv.get_parameter("bias").copy_(offsets)
+    stage.gn.weight.fill_(_NORM_OFFSET)
+    stage.gn.bias.copy_(-offsets)

@@ -1,0 +1,120 @@
+"""Training examples: a window, a name to ask for, and the density that is the right answer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from edgecount.models.vlcounter.image_tower import GRID, TEXT_WIDTH
+from edgecount.runtime.families.vlcounter import DENSITY_SCALE, PATCH, WINDOW
+from edgecount.training.augment import Random
+from edgecount.training.vlcounter.feature_cache import load_features
+from edgecount.training.vlcounter.loss import density_target
+from edgecount.training.vlcounter.names import Vocabulary
+
+# Likeness has a spread of 1 over all names. Photographed objects mostly reach this range with
+# their own name; only names below the limit are taught as absent.
+_PRESENT_LIKENESS = (1.2, 5.0)
+_ABSENT_LIKENESS = 1.0
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A view whose pixels are at hand, or whose features are in the cache."""
+
+    window: NDArray[np.uint8] | Path
+    points: dict[str, NDArray[np.float64]]
+    counts: dict[str, float]
+
+    @property
+    def present(self) -> list[str]:
+        return [n for n, xy in self.points.items() if len(xy)] + [
+            n for n, c in self.counts.items() if c
+        ]
+
+    def features(self) -> Tensor:
+        assert isinstance(self.window, Path)
+        return load_features(self.window)
+
+    def object_features(self) -> dict[str, Tensor]:
+        """Per class with points, the mean of the cached patch vectors (512,) under them."""
+        patches = self.features()[:, :TEXT_WIDTH]
+        cells = {name: (xy // PATCH).astype(int) @ (1, GRID) for name, xy in self.points.items()}
+        return {
+            name: patches[np.unique(at)].float().mean(dim=0)
+            for name, at in cells.items()
+            if len(at)
+        }
+
+
+@dataclass(frozen=True)
+class Example:
+    window: Tensor
+    """uint8 RGB (384, 384, 3), or cached features (576, channels)."""
+    text: Tensor
+    target: Tensor
+    placed: bool
+    """False if the target is only right in its sum."""
+    objects: float
+    """Of all classes."""
+
+
+@dataclass(frozen=True)
+class Appearance:
+    """How one class of a scene looks to CLIP: its likeness to any text is linear in the text."""
+
+    towards: Tensor
+    offset: float
+
+    def likeness(self, texts: Tensor) -> Tensor:
+        return texts @ self.towards + self.offset
+
+
+Appearances = dict[str, Appearance]
+
+
+def make_example(
+    random: Random, scene: Scene, vocabulary: Vocabulary, absent_share: float, seen: Appearances
+) -> Example:
+    """Ask for one of the scene's classes or, `absent_share` of the time, for something else."""
+    present = scene.present
+    absent = vocabulary.unrelated(present)
+    for appearance in seen.values():
+        absent &= (appearance.likeness(vocabulary.embeddings) < _ABSENT_LIKENESS).numpy()
+    name = None
+    if present and (random.random() >= absent_share or not absent.any()):
+        name = present[random.integers(len(present))]
+        text = vocabulary.embeddings[vocabulary.index[name]]
+        if name in seen:
+            text = made_recognisable(random, text, name, seen)
+    else:
+        text = vocabulary.embeddings[random.choice(np.flatnonzero(absent))]
+
+    if name in scene.counts:
+        target = torch.full((WINDOW, WINDOW), scene.counts[name] * DENSITY_SCALE / WINDOW**2)
+    else:
+        target = density_target(scene.points[name] if name else np.zeros((0, 2)))
+    window = scene.features() if isinstance(scene.window, Path) else torch.tensor(scene.window)
+    objects = sum(map(len, scene.points.values())) + sum(scene.counts.values())
+    return Example(window, text, target, name not in scene.counts, objects)
+
+
+def made_recognisable(random: Random, text: Tensor, name: str, seen: Appearances) -> Tensor:
+    """Move a text as little as it takes for its class to be like it, and the others unlike it.
+
+    CLIP does not recognise every class in every picture, least of all a small rendered cut-out.
+    Asked for by its plain name, such an object would teach the head to count whatever the name.
+    The likeness is drawn at random, so that the count does not come to depend on it.
+    """
+    now = torch.stack([appearance.likeness(text) for appearance in seen.values()])
+    own = torch.tensor([other == name for other in seen])
+    least = _PRESENT_LIKENESS[0] + np.ptp(_PRESENT_LIKENESS) * random.random() ** 2
+    wanted = torch.where(own, now.clamp(min=least), now.clamp(max=_ABSENT_LIKENESS / 2))
+    directions = torch.stack([appearance.towards for appearance in seen.values()])
+    # Two classes that look the same cannot be told apart; the damping keeps the move bounded.
+    overlaps = directions @ directions.T
+    overlaps += 0.05 * overlaps.diag().diag()
+    return text + torch.linalg.solve(overlaps, wanted - now) @ directions
