@@ -94,9 +94,14 @@ class Trainer:
         self._groups = task.parameter_groups()
         adam = torch.optim.AdamW if self._schedule.decoupled_decay else torch.optim.Adam
         self._optimiser = adam(
-            [{"params": group.parameters} for group in self._groups],
+            [
+                {
+                    "params": group.parameters,
+                    "weight_decay": self._schedule.weight_decay * group.decays,
+                }
+                for group in self._groups
+            ],
             betas=(0.9, self._schedule.second_moment_decay),
-            weight_decay=self._schedule.weight_decay,
             fused=True,
         )
         self._on_gpu = process.device.type == "cuda"

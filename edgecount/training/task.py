@@ -70,6 +70,7 @@ class Setting:
 class ParameterGroup:
     parameters: list[nn.Parameter]
     rate_factor: float
+    decays: bool = True
 
 
 @dataclass(frozen=True)

@@ -25,19 +25,38 @@ _GLANCES = ((-0.6, 0.0), (0.6, 0.0), (0.0, -0.6), (0.0, 0.6))
 # Cycles per tile of the position code kept in the query embedding.
 _EMBEDDING_CYCLES = (0.7, 1.3, 2.1, 3.4)
 
-GEOMETRY = ("query_embed", "ref_point_head")
-"""Parts of parameter names that place the reference points."""
-GAZE = ("query_scale", "pos_proj", "pos_sine_proj")
-"""Parts of parameter names that steer attention by position; their gains magnify every step."""
+# Learning rates by part of a parameter's name. Reference points stay put. Attention's queries and
+# keys are multiplied by large gains or by each other, and run away at the full rate.
+_RATE_FACTORS = {
+    **dict.fromkeys(("query_embed", "ref_point_head"), 0.0),
+    **dict.fromkeys(("query_scale", "pos_proj", "pos_sine_proj", "content_proj", "in_proj"), 0.05),
+    "point_embed": 0.5,
+}
+
+
+def rate_factor(parameter_name: str) -> float:
+    return next((factor for part, factor in _RATE_FACTORS.items() if part in parameter_name), 1.0)
+
+
+@torch.no_grad()
+def is_on_grid(network: Cltr) -> bool:
+    grid = _grid(math.isqrt(network.config.queries))
+    points = network.reference_logits().sigmoid().cpu()
+    return points.shape == grid.shape and torch.allclose(points, grid, atol=1e-3)
+
+
+def _grid(side: int) -> Tensor:
+    centres = (torch.arange(side) + 0.5) / side
+    return torch.cartesian_prod(centres, centres)
 
 
 @torch.no_grad()
 def start_on_grid(network: Cltr) -> None:
     """Set the initial values. The number of queries must be a square."""
     side = math.isqrt(network.config.queries)
-    centres = (torch.arange(side) + 0.5) / side
-    grid = torch.cartesian_prod(centres, centres)
-    _place_reference_points(network, grid)
+    _place_reference_points(network, _grid(side))
+    # The backbone's features reach the first attention without a norm.
+    network.get_parameter("encoder.0.self_attn.in_proj_weight")[: 2 * network.config.width] *= 0.1
     gate = network.decoder.query_scale.get_submodule("layers.1")
     nn.init.zeros_(gate.get_parameter("weight"))
     nn.init.ones_(gate.get_parameter("bias"))

@@ -54,13 +54,15 @@ def match(
 
 
 def layer_losses(
-    logits: Tensor, points: Tensor, targets: list[Tensor], weights: LossWeights
+    logits: Tensor, points: Tensor, targets: list[Tensor], weights: LossWeights, matching: Tensor
 ) -> tuple[Tensor, Tensor]:
     """One decoder layer's summed focal loss, and its summed L1 error per channel (3,)."""
     positive = torch.zeros_like(logits)
     errors = []
     for tile, target in enumerate(targets):
-        queries, matched = map(torch.as_tensor, match(logits[tile], points[tile], target, weights))
+        queries, matched = map(
+            torch.as_tensor, match(logits[tile], matching[tile], target, weights)
+        )
         positive[tile, queries, HEAD_CHANNEL] = 1
         errors.append((points[tile, queries] - target[matched]).abs())
     entropy = F.binary_cross_entropy_with_logits(logits, positive, reduction="none")
@@ -70,11 +72,19 @@ def layer_losses(
 
 
 def cltr_loss(
-    output: CltrOutput, targets: list[Tensor], weights: LossWeights, heads: float
+    output: CltrOutput,
+    targets: list[Tensor],
+    weights: LossWeights,
+    heads: float,
+    matching_points: Tensor | None = None,
 ) -> Tensor:
-    """The loss over all decoder layers, divided by `heads`, the number of targets in a batch."""
+    """The loss over all decoder layers, divided by `heads`, the number of targets in a batch.
+
+    Pairs are made by the predicted points, unless `matching_points` gives others of their shape.
+    """
+    matching = output.points if matching_points is None else matching_points
     total = output.logits.new_zeros(())
-    for logits, points in zip(output.logits, output.points, strict=True):
-        focal, l1 = layer_losses(logits, points, targets, weights)
+    for logits, points, places in zip(output.logits, output.points, matching, strict=True):
+        focal, l1 = layer_losses(logits, points, targets, weights, places)
         total = total + weights.focal * focal + (l1 * l1.new_tensor(weights.l1)).sum()
     return total / max(heads, 1.0)

@@ -16,7 +16,8 @@ from edgecount.runtime.families.cltr import TILE, CltrPipeline
 from edgecount.runtime.images import read_picture
 from edgecount.training.augment import Random
 from edgecount.training.cltr.crops import Augmentation, Crop, CropSource
-from edgecount.training.cltr.grid_start import GAZE, GEOMETRY, start_on_grid
+from edgecount.training.cltr.grid_loss import grid_loss
+from edgecount.training.cltr.grid_start import is_on_grid, rate_factor, start_on_grid
 from edgecount.training.cltr.head_map import HeadMap
 from edgecount.training.cltr.loss import LossWeights, cltr_loss, make_targets
 from edgecount.training.task import (
@@ -40,9 +41,8 @@ class CltrRecipe:
     config: CltrConfig
     schedule: Schedule
     augmentation: Augmentation
-    loss: LossWeights
     on_grid: bool = False
-    """Start queries on a grid, keep them there, and steer their attention gently."""
+    """Start a new network with its queries on a grid. Such a network keeps them there."""
     live_norms_until: float = 0.0
     """The share of the run in which the trained stages' BatchNorms follow the batches."""
     head_map: bool = False
@@ -53,7 +53,7 @@ class CltrRecipe:
 
 _STARTER = CltrRecipe(
     CltrConfig("resnet18", 16, 128, 4, 512, 1, 2, 256, dropout=0.0),
-    Schedule(steps=5000, batch=6, learning_rate=8e-4, validate_every=1000),
+    Schedule(steps=4800, batch=6, learning_rate=6e-4, validate_every=1200),
     Augmentation(
         rescale=0.7,
         scale_range=(0.6, 1.8),
@@ -63,8 +63,6 @@ _STARTER = CltrRecipe(
         aim_at_head=0.6,
         empty=0.04,
     ),
-    # At the authors' weights a confident query 50 px away wins a head from the one on top of it.
-    LossWeights(l1=(20.0, 20.0, 2.0), matching_l1=(40.0, 40.0, 5.0)),
     on_grid=True,
     live_norms_until=0.8,
     head_map=True,
@@ -95,7 +93,6 @@ PRESETS = {
             clip=None,
         ),
         Augmentation(),
-        LossWeights(),
     ),
 }
 
@@ -121,19 +118,20 @@ class CltrTask(Task):
             for name, module in self.network.named_modules()
             if isinstance(module, nn.BatchNorm2d) and not f"{name}.".startswith(_FROZEN_BACKBONE)
         ]
+        self._on_grid = is_on_grid(self.network)
         for name, parameter in self.network.named_parameters():
-            fixed = recipe.on_grid and any(part in name for part in GEOMETRY)
+            fixed = self._on_grid and not rate_factor(name)
             parameter.requires_grad_(not fixed and not name.startswith(_FROZEN_BACKBONE))
         for norm in self._norms:
             norm.requires_grad_(recipe.live_norms_until > 0)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        steering, others = ParameterGroup([], 0.1), ParameterGroup([], 1.0)
+        by_factor: dict[float, list[nn.Parameter]] = {}
         for name, parameter in self.named_parameters():
             if parameter.requires_grad:
-                steers = self._recipe.on_grid and any(part in name for part in GAZE)
-                (steering if steers else others).parameters.append(parameter)
-        return [group for group in (others, steering) if group.parameters]
+                factor = rate_factor(name) if self._on_grid else 1.0
+                by_factor.setdefault(factor, []).append(parameter)
+        return [ParameterGroup(parameters, factor) for factor, parameters in by_factor.items()]
 
     def draw(self, random: Random) -> list[Crop]:
         return [self._crops.draw(random) for _ in range(self.schedule.batch)]
@@ -147,7 +145,11 @@ class CltrTask(Task):
         features = self.network.input_proj(self.network.backbone(pixels))
         targets = [make_targets(crop.points, TILE).to(self.device) for crop in batch]
         heads = mean_over_processes(sum(map(len, targets)), self.device)
-        loss = cltr_loss(self.network.locate(features), targets, self._recipe.loss, heads)
+        output = self.network.locate(features)
+        if self._on_grid:
+            loss = grid_loss(output, targets, self.network.reference_logits().sigmoid(), heads)
+        else:
+            loss = cltr_loss(output, targets, LossWeights(), heads)
         if self.head_map:
             loss = loss + self.head_map(features, targets) / max(heads, 1)
         return loss

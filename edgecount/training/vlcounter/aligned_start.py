@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from edgecount.models.vlcounter.head import CHANNELS, Head, Stage
 from edgecount.training.vlcounter.whitening import WhitenedConvolution
@@ -9,7 +10,7 @@ from edgecount.training.vlcounter.whitening import WhitenedConvolution
 # The projected patches name the class, which the decoder should hardly lean on.
 _VISUAL_SPREAD = 0.1
 # The counting map also scales the skips, and a better-known class must not count for more.
-_GATE_SLOPE = 0.1
+_GATE_SLOPE = 0.05
 _NORM_OFFSET = 4.0
 
 
@@ -34,6 +35,9 @@ def align_projections(head: Head, texts: Tensor, objects: Tensor) -> None:
     ):
         projection.weight.copy_(gain * directions)
         projection.bias.copy_(-gain * directions @ mean)
+        projection.weight[-1] = projection.bias[-1] = 0
+    # One channel is a constant 1, from which convolutions can tell their padding from a low map.
+    head.v_proj.bias[-1] = 1
     head.lat.get_parameter("weight").fill_(_GATE_SLOPE)
     head.lat.get_parameter("bias").fill_(1 - _GATE_SLOPE)
 
@@ -49,11 +53,12 @@ def prepare_decoder(head: Head, skips: Tensor) -> None:
         assert isinstance(stage, Stage)
         _steady_norm(stage)
     # The first stage starts as detectors of a low likeness, which fall silent at a high one.
-    strengths = -torch.rand(CHANNELS, device=skips.device) / _GATE_SLOPE
-    first = head.stages[0]
-    first.get_parameter("conv.weight")[:, -1] = 0
-    first.get_parameter("conv.weight")[:, -1, 1, 1] = strengths
-    first.get_parameter("conv.bias").sub_(strengths)
+    # Half of them look at one patch, and half at the mean of its neighbourhood.
+    kernels = torch.full((CHANNELS, 3, 3), 1 / 9)
+    kernels[: CHANNELS // 2] = F.pad(torch.ones(1, 1), (1, 1, 1, 1))
+    kernels *= 2 * torch.rand(CHANNELS, 1, 1) / _GATE_SLOPE
+    weight = head.stages[0].get_parameter("conv.weight")
+    weight[:, -2], weight[:, -1] = kernels, -kernels
     # The output starts small and positive, where the clamp lets gradients through.
     nn.init.normal_(head.output.weight, std=0.001)
     nn.init.constant_(head.output.get_parameter("bias"), 0.02)

@@ -17,8 +17,8 @@ from edgecount.training.vlcounter.names import Vocabulary
 
 # Likeness has a spread of 1 over all names. Photographed objects mostly reach this range with
 # their own name; only names below the limit are taught as absent.
-_PRESENT_LIKENESS = (1.2, 5.0)
-_ABSENT_LIKENESS = 1.0
+_PRESENT_LIKENESS = (1.0, 5.0)
+_ABSENT_LIKENESS = 0.8
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ _RANK_BANDS = ((0.8, 1.0), (0.6, 0.8), (0.4, 0.6))
 
 # Errors count relative to the number of objects plus this.
 _SMALL_COUNT = 20
+# A window of nothing must count under 1, which takes more than its share of the loss.
+_EMPTY_WEIGHT = 4.0
 _SQUARED_WEIGHT, _REGION_WEIGHT, _WINDOW_WEIGHT = 2.0, 0.5, 0.5
 _REGION_PX = 96
 # Row i is what the blur makes of a single point at pixel i.
@@ -56,4 +58,4 @@ def count_loss(density: Tensor, target: Tensor, placed: Tensor, objects: Tensor)
     local = _SQUARED_WEIGHT * cells.square().sum(dim=(1, 2, 3))
     local = local + _REGION_WEIGHT * regions.abs().sum(dim=(1, 2, 3))
     total = local * placed + _WINDOW_WEIGHT * regions.sum(dim=(1, 2, 3)).abs()
-    return (total / (objects + _SMALL_COUNT)).mean()
+    return (total * torch.where(objects > 0, 1, _EMPTY_WEIGHT) / (objects + _SMALL_COUNT)).mean()

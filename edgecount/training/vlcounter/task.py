@@ -66,8 +66,8 @@ class VLCounterRecipe:
 
 PRESETS = {
     "starter": VLCounterRecipe(
-        VLCounterConfig(spt=False, stages=3, rectified=True),
-        Schedule(steps=4000, batch=8, learning_rate=1e-3, validate_every=500, weight_decay=0.05),
+        VLCounterConfig(spt=False, stages=2, rectified=True),
+        Schedule(steps=3600, batch=8, learning_rate=3e-3, validate_every=900, weight_decay=0.25),
         views=1700,
         absent_share=0.25,
         other_names=680,
@@ -153,17 +153,19 @@ class VLCounterTask(Task):
                 appearances[name] = Appearance(towards.cpu(), float(offset))
 
     def parameter_groups(self) -> list[ParameterGroup]:
+        trained = {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+        if self._recipe.objective == "paper":
+            return [ParameterGroup(list(trained.values()), 1.0)]
         # A step of 1e-3 in the last layer's bias alone moves a window's count by 2.5.
-        last = ParameterGroup(
-            list(self.network.head.output.parameters()),
-            1.0 if self._recipe.objective == "paper" else 0.1,
-        )
-        others = [
-            parameter
-            for name, parameter in self.network.named_parameters()
-            if parameter.requires_grad and not name.startswith("head.output.")
+        last = [trained.pop(f"head.output.{kind}") for kind in ("weight", "bias")]
+        # Offsets and the first stage's detectors are large on purpose, and must not decay.
+        large = [name for name, p in trained.items() if p.dim() == 1 or "stages.0." in name]
+        lasting = [trained.pop(name) for name in large]
+        return [
+            ParameterGroup(list(trained.values()), 1.0),
+            ParameterGroup(lasting, 1.0, decays=False),
+            ParameterGroup(last, 0.1, decays=False),
         ]
-        return [ParameterGroup(others, 1.0), last]
 
     def draw(self, random: Random) -> list[Example]:
         return [self._example(random) for _ in range(self.schedule.batch)]

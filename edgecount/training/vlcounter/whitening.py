@@ -12,6 +12,7 @@ from edgecount.models.vlcounter.head import CHANNELS
 
 # Added to each direction's variance, in units of the mean, so that the faintest are not blown up.
 _DAMPING = 1.0
+_DROPOUT = 0.15
 
 
 class WhitenedConvolution(nn.Module):
@@ -33,5 +34,5 @@ class WhitenedConvolution(nn.Module):
         return {"weight": weight[:, :, None, None], "bias": self.bias - weight @ self.mean}
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.folded().values()
-        return F.conv2d(x, weight, bias)
+        x = F.dropout2d(x - self.mean[:, None, None], _DROPOUT, self.training)
+        return F.conv2d(x, (self.weight @ self.whitening)[:, :, None, None], self.bias)

@@ -1,0 +1,125 @@
+import csv
+import io
+import shutil
+
+import numpy as np
+from PIL import Image
+
+from edgecount import Counter
+from edgecount.runtime import diagnosis
+from tests.support import run_in_process_of_its_own
+
+WORKSTATION_ONLY = [
+    "torch",
+    "open_clip",
+    "onnx",
+    "polygraphy",
+    "scipy",
+    "matplotlib",
+    "tensorrt_rtx",
+]
+
+
+def test_json_lines_without_any_workstation_library(crowd, photo):
+    outcome = run_in_process_of_its_own(
+        "count", crowd, photo, "--format", "jsonl", without=WORKSTATION_ONLY
+    )
+    (line,) = outcome.lines
+    with Counter(crowd) as counter:
+        result = counter.count(photo)
+    assert result.count > 0
+    np.testing.assert_allclose(line.pop("points"), result.points, atol=0.006)
+    assert line == {
+        "source": str(photo),
+        "class": "people",
+        "count": result.count,
+        "width": 400,
+        "height": 300,
+        "backend": "onnxruntime-cpu",
+        "precision": "fp32",
+    }
+    assert "onnxruntime-cpu (fp32)" in outcome.err
+
+
+def test_density_lines_have_no_points_and_are_not_rounded(edgecount, small, photo):
+    lines = edgecount("count", small, photo, "--format", "jsonl").lines
+    assert [line["class"] for line in lines] == ["apples", "cars"]
+    assert all("points" not in line and line["count"] % 1 for line in lines)
+
+
+def test_bad_pictures_are_named_and_the_rest_are_counted(edgecount, crowd, photo, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    shutil.copy(photo, folder / "good [red].png")
+    (folder / "cut.png").write_bytes(photo.read_bytes()[:5000])
+    (folder / "text.jpg").write_text("no picture")
+    (empty := tmp_path / "empty").mkdir()
+    outcome = edgecount("count", crowd, folder, tmp_path / "absent.jpg", empty)
+    errors = [line for line in outcome.err.splitlines() if line.startswith("error")]
+    assert outcome.status == 1 and "good [red].png" in outcome.out
+    names = (
+        "empty: holds no pictures",
+        "cut.png: image file is trunc",
+        "text.jpg: not a",
+        "absent.jpg: No such",
+    )
+    assert all(name in error for name, error in zip(names, errors, strict=True))
+
+
+def test_csv_keeps_names_as_text(edgecount, crowd, photo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(photo, '=SUM(1,"2").png')
+    (row,) = csv.DictReader(io.StringIO(edgecount("count", crowd, ".", "--format", "csv").out))
+    assert (row["source"], row["class"], row["width"]) == ('\'=SUM(1,"2").png', "people", "400")
+
+
+def test_threshold_and_max_side(edgecount, crowd, small, photo):
+    def points(*options):
+        return np.array(
+            edgecount("count", crowd, photo, "--format", "jsonl", *options).lines[0]["points"]
+        )
+
+    assert 0.1 <= points("--threshold", 0.1)[:, 2].min() < points()[:, 2].min()
+    shrunk = points("--threshold", 0.1, "--max-side", 200)
+    assert len(shrunk) != len(points("--threshold", 0.1)) and 200 < shrunk[:, 0].max() <= 400
+    edgecount("count", crowd, photo, "--threshold", 35).assert_refused("between 0 and 1", status=2)
+    edgecount("count", small, photo, "--threshold", 0.5).assert_refused("no threshold", status=2)
+
+
+def test_drawings_mark_the_points_and_overwrite_no_other(edgecount, crowd, photo, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / "in" / name).mkdir(parents=True)
+        shutil.copy(photo, tmp_path / "in" / name)
+    drawn = tmp_path / "in" / "drawn"
+    for _ in range(2):
+        lines = edgecount(
+            "count", crowd, tmp_path / "in", "--draw", drawn, "--format", "jsonl"
+        ).lines
+        assert len(lines) == 2
+    assert sorted(path.name for path in drawn.iterdir()) == [
+        "photo.people.2.jpg",
+        "photo.people.jpg",
+    ]
+    x, y, _ = max(lines[0]["points"], key=lambda point: point[1])
+    red, green, _ = Image.open(drawn / "photo.people.jpg").getpixel((int(x), int(y)))
+    assert red > green + 40
+
+
+def test_doctor(edgecount, monkeypatch):
+    outcome = edgecount("doctor")
+    assert outcome.status == 0 and "Counting will use onnxruntime-cpu" in outcome.out
+    assert "tensorrt: unavailable" in outcome.out and "'.[gpu]'" in outcome.out
+    both = {"onnxruntime": "1", "onnxruntime-gpu": "1"}
+    monkeypatch.setattr(diagnosis, "installed_versions", lambda: both)
+    outcome = edgecount("doctor")
+    assert (
+        outcome.status == 1
+        and "overwrite each other" in outcome.out
+        and "'.[export]'" in outcome.out
+    )
+
+
+def test_a_missing_extra_is_named(tmp_path):
+    outcome = run_in_process_of_its_own(
+        "export", "crowd", "--output", tmp_path / "b", without=["torch"]
+    )
+    outcome.assert_refused("torch", "pip install '.[export]'")

@@ -1,0 +1,176 @@
+"""Every layout, written small with the same two objects in a 100x60 picture."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.io import savemat
+
+from edgecount.evaluation.layouts import read_dataset
+from edgecount.runtime.errors import DataError
+from tests.support import shared_data
+
+POINTS = [[20.0, 10.0], [70.0, 40.0]]
+BOXES = [[17, 6, 23, 14], [67, 36, 73, 44]]
+
+
+def write(root, files):
+    for name, contents in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if contents is None:
+            Image.new("RGB", (100, 60)).save(path)
+        elif path.suffix == ".mat":
+            savemat(path, contents)
+        else:
+            path.write_text(
+                contents if isinstance(contents, str) else json.dumps(contents), "utf-8"
+            )
+    return root
+
+
+def shanghaitech_labels():
+    info = np.empty((1, 1), object)
+    info[0, 0] = {"location": np.array(POINTS), "number": 2}
+    return {"image_info": info}
+
+
+COCO = {
+    "images": [{"id": 7, "file_name": "a.jpg"}],
+    "categories": [{"id": 3, "name": "Bolts"}, {"id": 4, "name": "unused"}],
+    "annotations": [{"image_id": 7, "category_id": 3, "bbox": [x, y, 6, 8]} for x, y, *_ in BOXES],
+}
+YOLO = f"1 0.2 {10 / 60} 0.06 {8 / 60}\n1 0.67 0.6 0.73 0.6 0.7 {44 / 60}\n"
+LAYOUTS = [
+    ("FSC-147", "val", "bottle caps", False, {
+        "images_384_VarV2/a.jpg": None,
+        "annotation_FSC147_384.json": {"a.jpg": {"points": POINTS}},
+        "Train_Test_Val_FSC_147.json": {"val": ["a.jpg"], "test": []},
+        "ImageClasses_FSC147.txt": "a.jpg\tbottle caps\n",
+    }),
+    ("CARPK or PUCPR+", "test", "cars", True, {
+        "data/Images/a.png": None,
+        "data/ImageSets/test.txt": "a\n",
+        "data/Annotations/a.txt": "17 6 23 14 1\n67 36 73 44 1\n",
+    }),
+    *(("ShanghaiTech", "test", "people", False, {
+        "test_data/images/IMG_1.jpg": None,
+        f"test_data/{truth}/GT_IMG_1.mat": shanghaitech_labels(),
+    }) for truth in ("ground_truth", "ground-truth")),
+    ("UCF-QNRF", "train", "people", False, {
+        "Train/img_0001.jpg": None, "Train/img_0001_ann.mat": {"annPoints": POINTS},
+    }),
+    ("JHU-Crowd++", "val", "people", True, {
+        "val/images/0001.jpg": None,
+        "val/gt/0001.txt": "20 10 6 8 1 0\n70 40 6 8 2 0\n",
+        "val/image_labels.txt": "0001,2,street,0,0\n",
+    }),
+    ("NWPU-Crowd", "val", "people", True, {
+        "images_part4/3110.jpg": None,
+        "jsons/3110.json": {"img_id": "3110.jpg", "human_num": 2, "points": POINTS, "boxes": BOXES},
+        "val.txt": "3110 1 1\n",
+        "test.txt": "3610 1 1\n",
+    }),
+    ("COCO", "all", "bolts", True, {"images/a.jpg": None, "labels.json": COCO}),
+    ("COCO", "val", "bolts", True, {"valid/a.jpg": None, "valid/_annotations.coco.json": COCO}),
+    ("COCO", "val", "bolts", True, {
+        "val2017/a.jpg": None, "annotations/instances_val2017.json": COCO,
+    }),
+    ("YOLO", "train", "no", True, {
+        "images/train/a.jpg": None, "labels/train/a.txt": YOLO,
+        "data.yaml": "names: {0: yes, 1: no}",
+    }),
+    ("YOLO", "val", "bolts", True, {
+        "valid/images/a.jpg": None, "valid/labels/a.txt": YOLO, "classes.txt": "nuts\nbolts\n",
+    }),
+    ("LabelMe", "all", "bolts", False, {
+        "pictures/a.jpg": None,
+        "labels/a.json": {"imagePath": "..\\pictures\\a.jpg", "shapes": [
+            {"label": "bolts", "shape_type": "point", "points": POINTS[:1]},
+            {"label": "Bolts ", "shape_type": "rectangle", "points": [[67, 36], [73, 44]]},
+        ]},
+    }),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("on_windows", [False, True])
+@pytest.mark.parametrize(("layout", "split", "name", "has_boxes", "files"), LAYOUTS)
+def test_layouts_are_recognised(tmp_path, layout, split, name, has_boxes, files, on_windows):
+    write(tmp_path, files)
+    for path in tmp_path.rglob("*") if on_windows else ():
+        if path.suffix in (".txt", ".json", ".yaml"):
+            path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    dataset = read_dataset(tmp_path)
+    assert (dataset.layout, list(dataset.splits)) == (layout, [split])
+    (sample,) = dataset.splits[split]
+    assert (sample.name, sample.count, Image.open(sample.path).size) == (name, 2, (100, 60))
+    np.testing.assert_allclose(sample.points, POINTS)
+    assert sample.radii == pytest.approx([5, 5]) if has_boxes else sample.radii is None
+
+
+@pytest.mark.parametrize(("layout", "files"), [(case[0], case[-1]) for case in LAYOUTS])
+def test_a_damaged_or_missing_file_is_named(tmp_path, layout, files):
+    labels = [name for name, contents in files.items() if contents is not None]
+    damaged = next(
+        n for n in labels if n.endswith((".json", ".mat")) or ("/" in n and "Sets" not in n)
+    )
+    write(tmp_path, files)
+    (tmp_path / damaged).write_text("1 2 oops")
+    with pytest.raises(DataError, match=damaged.rpartition("/")[2]):
+        read_dataset(tmp_path)
+
+
+def test_a_yolo_picture_without_labels_shows_nothing(tmp_path):
+    write(tmp_path, {"images/a.jpg": None, "labels/classes.txt": "bolts"})
+    (sample,) = read_dataset(tmp_path).splits["all"]
+    assert (sample.name, sample.count) == ("", 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,class,count\na.jpg,crème pots,1200\n",
+        "\ufeffImage;Class;Count\r\na.jpg;Crème Pots;1200,0\r\n;;\r\n",
+        'Stock check\n\ncount\timage\tclass\tnote\n1200.00\t"a.jpg"\t crème  pots\tshelf, left\n',
+        "image, class, count,\n.\\a.jpg, crème pots, 1200\na.jpg,crème pots,1200,\n",
+    ],
+)
+def test_counts_csv_as_people_save_it(tmp_path, text):
+    (sample,) = read_dataset(write(tmp_path, {"a.jpg": None, "counts.csv": text})).splits["all"]
+    assert (sample.path, sample.name, sample.count) == (tmp_path / "a.jpg", "crème pots", 1200)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ('a.jpg,pots,"1,200"', "line 2: the count '1,200'"),
+        ("a.jpg,pots,1.000", "line 2: the count '1.000'"),
+        ("a.jpg,pots,1,200", "line 2 has more cells"),
+        ("a.jpg,pots,", "line 2: the count ''"),
+        ("a.jpg,pots,-3", "line 2: the count '-3'"),
+        ("a.jpg,pots,3\na.jpg,pots,4", "line 3 .* different count"),
+        ("b.jpg,pots,3", "line 2: there is no picture 'b.jpg'"),
+    ],
+)
+def test_ambiguous_counts_are_refused(tmp_path, rows, cause):
+    with pytest.raises(DataError, match=f"counts.csv: {cause}"):
+        read_dataset(write(tmp_path, {"a.jpg": None, "counts.csv": f"image,class,count\n{rows}\n"}))
+
+
+def test_an_unknown_layout_lists_the_known_ones(tmp_path):
+    with pytest.raises(DataError, match=r"ShanghaiTech.*counts\.csv"):
+        read_dataset(write(tmp_path, {"a.jpg": None}))
+
+
+def test_real_label_files(tmp_path):
+    splits = read_dataset(shared_data("ShanghaiTech/part_B_final")).splits
+    assert {name: len(samples) for name, samples in splits.items()} == {"test": 316, "train": 400}
+    assert np.concatenate([s.points for s in splits["test"]]).max(axis=0) == pytest.approx(
+        (1024, 768), abs=3
+    )
+    write(tmp_path, {"Test/img_0001.jpg": None})
+    (tmp_path / "Test/img_0001_ann.mat").symlink_to(
+        shared_data("label-samples/ucf-qnrf_img_0001_ann.mat")
+    )
+    assert read_dataset(tmp_path).splits["test"][0].count == 977

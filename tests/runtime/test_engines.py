@@ -1,0 +1,254 @@
+"""Engines from export to count, on stand-ins for TensorRT 10.3 and 11 that really compute."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+from edgecount import Counter
+from edgecount.runtime import selection
+from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.engines import library
+from edgecount.runtime.errors import BackendError, NonFiniteError
+from tests.support import run_in_process_of_its_own
+
+
+def zeros(outputs):
+    return {name: np.zeros_like(values) for name, values in outputs.items()}
+
+
+def nan(outputs):
+    return {name: np.full_like(values, np.nan) for name, values in outputs.items()}
+
+
+def swapped_rows(outputs):
+    return {name: values[::-1] for name, values in outputs.items()}
+
+
+def wrong_at_batch_1(outputs):
+    return zeros(outputs) if len(next(iter(outputs.values()))) == 1 else outputs
+
+
+def stale():
+    """Right the first time at each batch size, and never written again."""
+    seen = set()
+
+    def fault(outputs):
+        rows = len(next(iter(outputs.values())))
+        first = rows not in seen
+        seen.add(rows)
+        return outputs if first else None
+
+    return fault
+
+
+@pytest.fixture
+def gpu(install_stand_ins):
+    return install_stand_ins("11.4")
+
+
+def count(edgecount, bundle, photo, *options):
+    return edgecount("count", bundle, photo, "--format", "jsonl", *options)
+
+
+def test_export_builds_and_counting_reuses_the_engine(stand_ins, edgecount, photo, tmp_path):
+    bundle = tmp_path / "bundle"
+    exported = edgecount("export", "crowd", "--output", bundle)
+    (engine,) = bundle.glob("*.engine")
+    assert exported.status == 0 and str(engine) in exported.out
+    (build,) = stand_ins.tensorrt.builds
+    assert (build.kind, build.max_batch, build.workspace, build.flags) == (
+        "fp16",
+        12,
+        1 << 30,
+        set(),
+    )
+
+    (on_gpu,) = count(edgecount, bundle, photo).lines
+    (on_cpu,) = count(edgecount, bundle, photo, "--backend", "onnxruntime-cpu").lines
+    assert (on_gpu["backend"], on_gpu["precision"]) == ("tensorrt", "fp16")
+    assert on_gpu["count"] == pytest.approx(on_cpu["count"], abs=1)
+    assert stand_ins.built == ["fp16"]
+
+
+def test_a_wrong_fp16_engine_is_rejected_and_the_fallback_announced(
+    stand_ins, edgecount, small, photo
+):
+    stand_ins.tensorrt.faults = {"fp16": zeros, "weak-fp16": zeros}
+    chain = ["fp16", "weak-fp16", "fp32"] if stand_ins.version == "10.3" else ["fp16", "fp32"]
+    for _ in range(2):
+        outcome = count(edgecount, small, photo, "--backend", "tensorrt", "--class", "cars")
+        assert outcome.lines[0]["precision"] == "fp32"
+        assert "the FP16 engine is rejected" in outcome.err
+        assert "falling back to the FP32 engine" in outcome.err
+        assert stand_ins.built == chain
+    assert [path.name[:4] for path in small.glob("*.engine")] == ["fp32"]
+    count(edgecount, small, photo, "--precision", "fp16", "--backend", "tensorrt").assert_refused(
+        "rejected", "density_l2"
+    )
+
+    stand_ins.tensorrt.faults = {}
+    assert "The FP16 engine is ready" in edgecount("build", small).out
+
+
+def test_tensorrt_10_tries_weak_typing_with_the_norms_in_fp32(install_stand_ins, small, caplog):
+    stand_ins = install_stand_ins("10.3")
+    stand_ins.tensorrt.faults = {"fp16": nan}
+    with Counter(small) as counter:
+        assert (counter.backend, counter.precision) == ("tensorrt", "fp16")
+    assert "falling back to the weakly typed FP16 engine" in caplog.text
+    strong, weak = stand_ins.tensorrt.builds
+    assert weak.flags == {"FP16", "OBEY_PRECISION_CONSTRAINTS"}
+    nodes = onnx.load(small / "model.fp32.onnx").graph.node
+    norms = {node.name for node in nodes if node.op_type.endswith("Normalization")}
+    assert norms and norms < set(weak.fp32_layers)
+    assert (strong.had_timing_cache, weak.had_timing_cache) == (False, True)
+
+
+@pytest.mark.parametrize("family", ["crowd", "small"])
+@pytest.mark.parametrize("fault", [zeros, nan, swapped_rows, wrong_at_batch_1, stale])
+def test_faulty_engines_are_never_kept(request, gpu, edgecount, family, fault):
+    bundle = request.getfixturevalue(family)
+    gpu.tensorrt.faults = {"fp16": fault() if fault is stale else fault}
+    edgecount("build", bundle, "--precision", "fp16", "--max-batch", 2).assert_refused("rejected")
+    assert not list(bundle.glob("*.engine"))
+
+
+def test_an_engine_that_ignores_the_text_of_later_rows_cannot_pass(small):
+    reference = Bundle.open(small).reference()
+    assert len(np.unique(reference.inputs["text"], axis=0)) == 4
+    assert len(np.unique(reference.inputs["tiles"].reshape(4, -1), axis=0)) == 4
+
+
+def test_a_failed_build_shows_the_builders_words(gpu, edgecount, small):
+    gpu.tensorrt.unbuildable = {"fp16"}
+    refused = edgecount("build", small, "--precision", "fp16")
+    refused.assert_refused("model.fp16.onnx", "Could not find any implementation")
+    assert "The FP32 engine is ready" in edgecount("build", small).out
+
+
+def test_without_any_good_engine_the_next_backend_is_announced(gpu, edgecount, small, photo):
+    gpu.tensorrt.faults = {"fp16": zeros, "fp32": zeros}
+    outcome = count(edgecount, small, photo)
+    assert outcome.lines[0]["backend"] == "onnxruntime-cpu"
+    assert "falling back to onnxruntime-cpu" in outcome.err
+
+
+def test_engines_are_keyed_by_version_gpu_and_settings(install_stand_ins, edgecount, small):
+    install_stand_ins("10.3")
+    edgecount("build", small, "--max-batch", 1)
+    gpu = install_stand_ins("11.4")
+    edgecount("build", small, "--max-batch", 1)
+    gpu.cuda.gpu.name = b"Another GPU"
+    edgecount("build", small, "--max-batch", 1)
+    edgecount("build", small, "--max-batch", 2, "--workspace", "256MiB")
+    assert len(list(small.glob("*.engine"))) == 4
+    assert [(b.max_batch, b.workspace >> 20) for b in gpu.tensorrt.builds] == [(1, 1024)] * 2 + [
+        (2, 256)
+    ]
+
+    for batch in (2, 1):
+        with selection.open_backend(Bundle.open(small), "tensorrt", None) as backend:
+            assert backend.max_batch == batch
+        edgecount("build", small, "--max-batch", 1)
+    assert len(gpu.built) == 3
+
+
+def test_a_damaged_engine_is_built_again(gpu, edgecount, small, photo):
+    edgecount("build", small)
+    (engine,) = small.glob("*.engine")
+    engine.write_bytes(engine.read_bytes()[:1000])
+    outcome = count(edgecount, small, photo)
+    assert outcome.lines[0]["precision"] == "fp16" and "cannot load the engine" in outcome.err
+    assert gpu.built == ["fp16", "fp16"]
+
+
+def test_a_read_only_bundle_keeps_its_engine_in_the_users_cache(gpu, small, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(os, "access", lambda path, mode: path != small)
+    before = set(small.iterdir())
+    for _ in range(2):
+        Counter(small).close()
+    assert set(small.iterdir()) == before and gpu.built == ["fp16"]
+    assert len(list(tmp_path.glob("cache/edgecount/*.engine"))) == 1
+
+
+def test_changing_classes_needs_no_new_engine(gpu, edgecount, small, photo):
+    edgecount("build", small)
+    edgecount("classes", small, "--remove", "cars")
+    assert [line["class"] for line in count(edgecount, small, photo).lines] == ["apples"]
+    assert gpu.built == ["fp16"]
+
+
+def test_counting_replays_graphs_and_allocates_nothing(gpu, small, photo):
+    with Counter(small) as counter:
+        first = counter.count(photo, "cars")
+        gpu.cuda.calls.clear()
+        other, again = counter.count(photo, "apples"), counter.count(photo, "cars")
+        assert gpu.cuda.calls == ["cudaGraphLaunch", "cudaStreamSynchronize"] * 2
+        gpu.tensorrt.faults = {"fp16": nan}
+        with pytest.raises(NonFiniteError):
+            counter.count(photo, "cars")
+    assert first.count == again.count != other.count
+    with pytest.raises(BackendError, match="closed"):
+        counter.count(photo, "cars")
+
+
+@pytest.mark.parametrize("failing", ["the engine", "cudaStreamEndCapture", "cudaGraphInstantiate"])
+def test_if_capture_fails_the_engine_is_enqueued_plainly(gpu, small, caplog, failing):
+    gpu.tensorrt.capturable = failing != "the engine"
+    gpu.cuda.fail = {failing: 0}
+    with Counter(small, backend="tensorrt") as counter:
+        assert counter.precision == "fp16"
+    assert "without a CUDA graph" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("function", "successes"),
+    [
+        ("cudaStreamCreateWithFlags", 0),
+        ("cudaMallocHost", 2),
+        ("cudaMalloc", 4),
+        ("cudaMemcpyAsync", 1),
+        ("cudaStreamSynchronize", 0),
+        ("cudaGraphLaunch", 1),
+    ],
+)
+def test_every_cuda_failure_is_reported_and_leaks_nothing(
+    gpu, edgecount, small, function, successes
+):
+    gpu.cuda.fail = {function: successes}
+    edgecount("build", small).assert_refused(function, "cudaErrorUnknown")
+
+
+def test_a_jetson_without_tensorrt_does_not_crawl_on_its_cpu(edgecount, crowd, photo, monkeypatch):
+    for module in (selection, library):
+        monkeypatch.setattr(module, "is_jetson", lambda: True)
+    count(edgecount, crowd, photo).assert_refused("--system-site-packages")
+    assert count(edgecount, crowd, photo, "--backend", "onnxruntime-cpu").status == 0
+
+
+@pytest.mark.parametrize("capability", ["8.7", "11.0"])
+def test_there_is_no_cross_compiling_for_a_jetson(edgecount, crowd, capability):
+    refused = edgecount("build", crowd, "--compute-capability", capability)
+    refused.assert_refused("built on the device", status=2)
+
+
+def test_the_real_parsers_own_error_is_shown(tmp_path):
+    graph = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[N,4] x) => (float[N,4] y) {y = Shrunk(x)}'
+    )
+    onnx.save(graph, tmp_path / "odd.onnx")
+    prelude = f"""
+from pathlib import Path
+from edgecount.runtime.engines.compiler import BuildSettings, compile_engine
+from edgecount.runtime.engines.library import find_rtx
+from edgecount.runtime.progress import Bar
+graph, settings = Path({str(tmp_path / "odd.onnx")!r}), BuildSettings(1, compute_capability=(8, 6))
+compile_engine(find_rtx(), graph, settings, graph.with_suffix(".timing"), Bar())
+"""
+    outcome = run_in_process_of_its_own(prelude=prelude)
+    last = outcome.err.splitlines()[-1]
+    assert "BuildError" in last and "Shrunk" in last and "driver" not in last
+    assert outcome.out == ""

@@ -1,0 +1,138 @@
+"""Tests for real hardware: `pytest -m cuda` needs a GPU, `pytest -m tensorrt` TensorRT as well."""
+
+import hashlib
+import json
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from edgecount import Counter
+from edgecount.evaluation.latency import compare_latency
+from edgecount.runtime.backends.tensorrt import TensorRtBackend
+from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.images import read_picture
+from tests.stand_ins.cuda import CudaStandIn
+from tests.stand_ins.tensorrt import make_tensorrt
+from tests.support import GOLDEN, linked_copy
+
+
+def compute(tiles, padding, sums):
+    """Allocates nothing, so that it can be captured."""
+    sums.copy_(tiles).add_(padding)
+
+
+class TorchOnGpu:
+    """Plays the engine with torch kernels, on the backend's own stream and device addresses."""
+
+    def load(self, graph):
+        return None
+
+    @contextmanager
+    def _on(self, stream):
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
+            yield
+
+    def is_capturing(self, stream):
+        with self._on(stream):
+            return torch.cuda.is_current_stream_capturing()
+
+    def __init__(self):
+        self._views = {}
+
+    def enqueue(self, stream, session, inputs, outputs, fault):
+        bound = (*inputs.values(), *outputs.values())
+        if bound not in self._views:
+            self._views[bound] = [self._view(*tensor) for tensor in bound]
+        with self._on(stream):
+            compute(*self._views[bound])
+
+    def _view(self, address, shape, dtype):
+        interface = {"data": (address, False), "shape": shape, "typestr": np.dtype(dtype).str}
+        memory = SimpleNamespace(__cuda_array_interface__=interface | {"version": 2})
+        return torch.as_tensor(memory, device="cuda")
+
+
+class TorchOnStandIn:
+    """The same on the CUDA stand-in, so that the test itself is exercised without a GPU."""
+
+    def __init__(self, cuda):
+        self._cuda = cuda
+        self.is_capturing = cuda.is_capturing
+
+    def load(self, graph):
+        return None
+
+    def enqueue(self, stream, session, inputs, outputs, fault):
+        views = [
+            torch.from_numpy(self._cuda.view(*t)) for t in (*inputs.values(), *outputs.values())
+        ]
+        self._cuda.enqueue(stream, lambda: compute(*views))
+
+
+@pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.cuda)])
+def executor(request, monkeypatch):
+    if request.param == "gpu":
+        return TorchOnGpu()
+    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda := CudaStandIn())
+    return TorchOnStandIn(cuda)
+
+
+def open_engine(executor, width):
+    trt, behaviour = make_tensorrt("11.4", executor)
+    tensors = {
+        "tiles": ("INPUT", (-1, width), "UINT8"),
+        "padding": ("INPUT", (-1, 1), "INT32"),
+        "sums": ("OUTPUT", (-1, width), "FLOAT"),
+    }
+    plan = json.dumps([trt.__version__, "fp32", 4, tensors]).encode() + b"\n"
+    plan = hashlib.sha256(plan).digest() + plan
+    return TensorRtBackend(trt, trt.ILogger(), plan, "fp32", "test"), behaviour
+
+
+@pytest.mark.parametrize("capturable", [True, False])
+def test_buffers_stream_and_graphs_carry_every_batch_size(executor, capturable, caplog):
+    backend, behaviour = open_engine(executor, width=100_000)
+    behaviour.capturable = capturable
+    random, kept = np.random.default_rng(0), []
+    with backend:
+        for rows in (4, 1, 4, 3, 1, 9, 3):
+            tiles = random.integers(0, 256, (rows, 100_000), np.uint8)
+            padding = random.integers(0, 1000, (rows, 1), np.int32)
+            kept.append(
+                (backend.run({"tiles": tiles, "padding": padding})["sums"], tiles + padding)
+            )
+    assert all(np.array_equal(actual, expected) for actual, expected in kept)
+    assert ("without a CUDA graph" in caplog.text) != capturable
+
+
+@pytest.mark.cuda
+def test_closing_gives_the_gpus_memory_back():
+    open_engine(TorchOnGpu(), width=1)[0].close()
+    free = torch.cuda.mem_get_info()[0]
+    backend, _ = open_engine(TorchOnGpu(), width=20_000_000)
+    assert torch.cuda.mem_get_info()[0] < free - 300e6
+    backend.close()
+    assert torch.cuda.mem_get_info()[0] > free - 50e6
+
+
+@pytest.mark.cuda
+def test_bench_has_both_pytorch_rows_on_the_gpu(crowd, photo):
+    full, half, *_ = compare_latency(Bundle.open(crowd), np.asarray(read_picture(photo)), 3).rows
+    assert (full.precision, half.precision) == ("fp32", "fp16")
+    assert full.device == half.device == torch.cuda.get_device_name()
+
+
+@pytest.mark.tensorrt
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+@pytest.mark.parametrize(
+    ("family", "name", "count"), [("cltr", None, 1430), ("vlcounter", "apple", 164.349)]
+)
+def test_real_engines_give_the_golden_counts(request, tmp_path, precision, family, name, count):
+    bundle = linked_copy(request.getfixturevalue(f"{family}_bundle"), tmp_path / "bundle")
+    with Counter(bundle, backend="tensorrt", precision=precision) as counter:
+        result = counter.count(GOLDEN / family / "image.png", name)
+    assert result.count == pytest.approx(count, rel=0.01 if precision == "fp16" else 5e-5)

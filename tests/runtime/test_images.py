@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from edgecount.runtime.errors import PictureError
+from edgecount.runtime.images import find_pictures, read_picture, upright_size
+
+GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
+RGB = np.stack([GREY] * 3, axis=-1)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(RGB).save(path := tmp_path / "turned.png", exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(path))
+    assert expected.size == upright_size(path) == ((4, 6) if orientation > 4 else (6, 4))
+    assert np.array_equal(read_picture(path), expected)
+    assert np.array_equal(read_picture(read_picture(Image.open(path))), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "image"),
+    [
+        ("grey.png", Image.fromarray(GREY)),
+        ("deep.png", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("deep.tif", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("palette.png", Image.fromarray(RGB).quantize(32)),
+        ("print.tif", Image.fromarray(RGB).convert("CMYK")),
+        ("opaque.png", Image.fromarray(RGB).convert("RGBA")),
+    ],
+)
+def test_every_kind_of_pixel_becomes_the_same_rgb(tmp_path, name, image):
+    image.save(tmp_path / name)
+    assert np.array_equal(read_picture(tmp_path / name), RGB)
+
+
+def test_what_is_transparent_is_white():
+    assert np.asarray(read_picture(Image.new("RGBA", (2, 2), (9, 9, 9, 0)))).min() == 255
+
+
+@pytest.mark.parametrize("array", [GREY, RGB.astype(np.float32), RGB.transpose(2, 0, 1), RGB[:0]])
+def test_arrays_must_be_uint8_rgb(array):
+    with pytest.raises(PictureError, match="uint8 RGB"):
+        read_picture(array)
+
+
+def test_folders_are_searched_without_hidden_files(tmp_path):
+    for name in ("b.JPG", "deeper/a.png", "._b.JPG", ".thumbnails/c.png", "notes.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert find_pictures(tmp_path) == [tmp_path / "b.JPG", tmp_path / "deeper/a.png"]

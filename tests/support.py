@@ -1,0 +1,71 @@
+"""Helpers that tests of several packages share."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+GOLDEN = ROOT / "tests" / "golden"
+
+
+def golden(family, name):
+    return np.load(GOLDEN / family / f"{name}.npz")
+
+
+def assert_close(actual, expected, tolerance):
+    actual = actual.detach().numpy() if hasattr(actual, "detach") else np.asarray(actual)
+    assert actual.shape == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+
+
+def shared_data(name):
+    """Real data that may not be part of the repository; EDGECOUNT_DATA says where it is."""
+    path = Path(os.environ.get("EDGECOUNT_DATA", ROOT.parent / "shared" / "data")) / name
+    if not path.exists():
+        pytest.skip(f"needs the data set {name}; set EDGECOUNT_DATA to the folder that holds it")
+    return path
+
+
+def linked_copy(bundle, target):
+    """A bundle that a test may add to; its large graphs are hard links, not to be written into."""
+
+    def copy(source, destination):
+        (os.link if Path(source).stat().st_size > 50e6 else shutil.copy)(source, destination)
+
+    return shutil.copytree(bundle, target, copy_function=copy)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    def assert_refused(self, *words, status=1):
+        """One line of error that says all these words, and no result."""
+        errors = [line for line in self.err.splitlines() if line.startswith("error: ")]
+        assert (self.status, len(errors), self.out) == (status, 1, ""), self
+        assert self.err.splitlines()[-1] == errors[0]
+        assert all(str(word) in errors[0] for word in words), errors[0]
+
+
+def run_in_process_of_its_own(*arguments, without=(), prelude=""):
+    """Run the command; the modules named in `without` cannot be imported."""
+    program = (
+        f"import sys; sys.modules.update(dict.fromkeys({list(without)}))\n"
+        f"{prelude}\nfrom edgecount.cli import main; main()"
+    )
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    return Outcome(done.returncode, done.stdout, done.stderr)
