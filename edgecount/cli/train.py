@@ -36,4 +36,6 @@ def train(
     options = run.TrainingOptions(preset, init, backgrounds, steps, batch, learning_rate, seed)
     if history := run.train(family, data, output, options, PROGRESS):
         say(f"Wrote {output} from step {history.best_step}; validation {history.best}")
+        if 0 in history.validations:
+            say(f"Before training: {history.validations[0]}")
         say(f"Loss plot: {run.plot_path(output)}")

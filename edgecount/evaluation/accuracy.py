@@ -74,7 +74,7 @@ def select(bundle: Bundle, dataset: Dataset, split: str | None) -> Selection:
     if unknown := sorted(n for n in names if not matching_class(bundle.manifest.classes, n)):
         raise UnknownClassError(
             f"{dataset.root}: has classes that {bundle.path} lacks; add them with "
-            f"edgecount classes --add {shlex.quote(','.join(unknown))}"
+            + shlex.join(["edgecount", "classes", str(bundle.path), "--add", ",".join(unknown)])
         )
     named = []
     for sample in samples:

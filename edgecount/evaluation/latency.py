@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import msgspec
 import numpy as np
@@ -14,7 +13,13 @@ from numpy.typing import NDArray
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.diagnosis import describe_machine, installed_versions
-from edgecount.runtime.errors import BackendError, CheckpointError, ParityError
+from edgecount.runtime.errors import (
+    BackendError,
+    CheckpointError,
+    NonFiniteError,
+    ParityError,
+    first_line,
+)
 from edgecount.runtime.families.base import Pipeline, Run, Tensors
 from edgecount.runtime.images import read_picture
 from edgecount.runtime.progress import SILENT, Progress
@@ -79,12 +84,19 @@ def compare_latency(
             *_open_baselines(bundle, model, deployed[0].max_batch, skipped.append),
             *deployed,
         ]
-        timings: list[list[_Timing]] = [[] for _ in backends]
+        timings: dict[Backend, list[_Timing]] = {backend: [] for backend in backends}
         for run in progress.track("Timing", range(WARM_UP_RUNS + runs)):
             # Who goes first changes, so that no row always follows the same other one.
-            for index in np.roll(range(len(backends)), run):
-                timings[index].append(_time(pipeline, backends[index].for_class(embedding), frame))
-    rows = [_row(b, taken[WARM_UP_RUNS:]) for b, taken in zip(backends, timings, strict=True)]
+            order = list(timings)
+            for backend in order[run % len(order) :] + order[: run % len(order)]:
+                try:
+                    timings[backend].append(_time(pipeline, backend.for_class(embedding), frame))
+                except NonFiniteError as error:
+                    if backend.precision == "fp32" or len(timings) == 1:
+                        raise
+                    skipped.append(f"{backend.name} {backend.precision}: {error}")
+                    del timings[backend]
+    rows = [_row(backend, taken[WARM_UP_RUNS:]) for backend, taken in timings.items()]
     if rows[0].backend == BASELINE:
         for row in rows:
             row.speedup = rows[0].p50_ms / row.p50_ms
@@ -118,20 +130,18 @@ def _open_deployed(
 def _open_baselines(
     bundle: Bundle, model: str | None, batch: int, skip: Callable[[str], None]
 ) -> list[Backend]:
-    if find_spec("torch") is None:
-        skip(f"{BASELINE}: torch is not installed")
-        return []
-    import torch
-
-    from edgecount.models.checkpoint import load_source
-    from edgecount.models.torch_backend import TorchBackend
-
     try:
+        import torch
+
+        from edgecount.models.checkpoint import load_source
+        from edgecount.models.torch_backend import TorchBackend
+
         checkpoint = load_source(bundle.manifest.source, model)
-    except CheckpointError as error:
-        if model is not None:
+    except (CheckpointError, ImportError, OSError) as error:
+        if model is not None and isinstance(error, CheckpointError):
             raise
-        skip(f"{BASELINE}: {error}")
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        skip(f"{BASELINE}: " + (f"{missing} is not installed" if missing else first_line(error)))
         return []
     networks = [checkpoint.network]
     if torch.cuda.is_available():

@@ -1,5 +1,7 @@
 """Which extra brings which optional library."""
 
+from edgecount.runtime.hardware import is_jetson
+
 EXTRA_OF_MODULE = {
     "onnxruntime": "cpu",
     **dict.fromkeys(("scipy", "matplotlib", "yaml"), "eval"),
@@ -9,4 +11,8 @@ EXTRA_OF_MODULE = {
 
 
 def install_advice(extra: str) -> str:
-    return f"run pip install '.[{extra}]' in edgecount's folder"
+    if extra == "gpu" and is_jetson():
+        return "a Jetson does not need it: JetPack's TensorRT is used"
+    # The gpu extra's onnxruntime-gpu would overwrite parts of a plain onnxruntime.
+    first = "pip uninstall onnxruntime, then " if extra == "gpu" else ""
+    return f"run {first}pip install '.[{extra}]' in edgecount's folder"

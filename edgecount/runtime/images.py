@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,13 +81,20 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
             f"{image.width}x{image.height} pixels is outside the limit of 1 to {MAX_PIXELS:,}"
         )
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):
-        # Pillow's own conversion clips at 255, which turns the picture white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise PictureError("32-bit pixels have no agreed range; save the picture with 8 or 16 bits")
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(np.asarray(image))
     if image.has_transparency_data:
         # What lies under transparent pixels is invisible to the user and must not be counted.
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_eight_bits(grey: NDArray[Any]) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
+    peak = grey.max()
+    if grey.dtype.kind == "f" or grey.min() < 0 or peak >= 1 << 16:
+        raise PictureError("32-bit pixels have no agreed range; save the picture with 8 or 16 bits")
+    # Industrial cameras store 10 or 12 bits in 16, which as such would be all but black.
+    bits = next(bits for bits in (8, 10, 12, 16) if peak < 1 << bits)
+    return Image.fromarray((grey >> (bits - 8)).astype(np.uint8))

@@ -108,8 +108,11 @@ class Trainer:
         self._scaler = torch.amp.GradScaler(enabled=self._on_gpu)
         self._restore()
 
-    def run(self, progress: Progress) -> History:
-        """Train to the end of the schedule. The first process validates, saves and reports."""
+    def run(self, progress: Progress, validate_first: bool = False) -> History:
+        """Train to the end of the schedule. The first process validates, saves and reports.
+
+        With `validate_first` the initial weights compete too, so the result is never worse.
+        """
         history, steps = self.history, self._schedule.steps
         model: nn.Module = self._task
         if distributed.is_initialized():
@@ -123,6 +126,8 @@ class Trainer:
         )
         saved = time.monotonic()
         with progress.bar("Training", steps) as bar:
+            if validate_first and not history.step and not self._process.rank:
+                self._validate()
             for batch in batches:
                 history.losses.append(self._step(model, batch))
                 if self._process.rank:
@@ -162,7 +167,7 @@ class Trainer:
         if not validation.collapsed and (not history.best or validation.score < history.best.score):
             history.best_step = history.step
             history.best_weights = copy.deepcopy(self._task.trained_weights())
-        recent = [v.collapsed for v in history.validations.values()][-2:]
+        recent = [v.collapsed for step, v in history.validations.items() if step][-2:]
         if recent == [True, True] or (history.step == self._schedule.steps and not history.best):
             raise TrainingError(
                 f"training collapsed: at step {history.step} the model counts the same in every "
@@ -195,7 +200,8 @@ class Trainer:
             return
         self._task.load_state_dict(state["task"], strict=False)
         self._optimiser.load_state_dict(state["optimiser"])
-        self._scaler.load_state_dict(state["scaler"])
+        if state["scaler"]:  # Empty if the run began on a CPU.
+            self._scaler.load_state_dict(state["scaler"])
         validations = state["history"].pop("validations")
         self.history = History(
             **state["history"], validations={k: Validation(**v) for k, v in validations.items()}

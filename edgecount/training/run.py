@@ -1,6 +1,7 @@
 """One training run, from data folders to a checkpoint that `export` takes."""
 
 import hashlib
+import logging
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import msgspec
 import torch
 from matplotlib.figure import Figure
 
-from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
+from edgecount.models.checkpoint import FAMILIES, Description, load_checkpoint, save_checkpoint
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.files import replacing
 from edgecount.runtime.progress import SILENT, Progress
@@ -26,6 +27,8 @@ TASKS: dict[str, tuple[Callable[[Any, Setting], Task], Mapping[str, Any]]] = {
     "vlcounter": (vlcounter.VLCounterTask, vlcounter.PRESETS),
 }
 """Per family, its task and its recipes by name."""
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,19 +58,23 @@ def train(
     start = load_checkpoint(options.init) if options.init else None
     if start and start.family.name != family:
         raise UsageError(f"{options.init}: is a {start.family.name} model, not {family}")
-    data = read_training_data(roots, options.backgrounds)
-    work = output.with_suffix(".resume")
-    work.mkdir(parents=True, exist_ok=True)
+    only_class = FAMILIES[family].pipeline(None).fixed_class
+    data = read_training_data(roots, options.backgrounds, only_class)
     run_id = _run_id(recipe, data, options.seed, start.source.sha256 if start else "")
+    work = output.with_suffix(".resume") / run_id
+    if not work.exists() and any(work.parent.glob("*/state.pt")):
+        _log.warning("%s: holds a run with other data or settings; starting anew", work.parent)
+    work.mkdir(parents=True, exist_ok=True)
 
     with joined_processes() as process:
         progress = SILENT if process.rank else progress
+        if not process.rank:
+            sizes = (len({s.path for s in samples}) for samples in (data.train, data.validation))
+            _log.info("training on %d pictures, validating on %d", *sizes)
         torch.manual_seed(options.seed)
-        task = TASKS[family][0](
-            recipe, Setting(data, start, work / run_id, process.device, progress)
-        )
-        trainer = Trainer(task, process, options.seed, work / run_id / "state.pt")
-        history = trainer.run(progress)
+        task = TASKS[family][0](recipe, Setting(data, start, work, process.device, progress))
+        trainer = Trainer(task, process, options.seed, work / "state.pt")
+        history = trainer.run(progress, validate_first=start is not None)
     if process.rank:
         return None
 
@@ -82,6 +89,8 @@ def train(
     save_checkpoint(output, description, history.best_weights, start.text_weights if start else {})
     _plot(history, plot_path(output))
     shutil.rmtree(work)
+    if not any(work.parent.iterdir()):
+        work.parent.rmdir()
     return history
 
 

@@ -94,4 +94,4 @@ def test_eval_of_bare_counts(edgecount, small, photo, tmp_path):
     assert f"{error:.2f}" in outcome.out and "F1" not in outcome.out
     edgecount("eval", small, labels, "--split", "test").assert_refused("no split 'test'", "all")
     labels.write_text("image,class,count\nphoto.png,tree logs,5\nphoto.png,skis,1\n")
-    edgecount("eval", small, labels).assert_refused("--add 'skis,tree logs'")
+    edgecount("eval", small, labels).assert_refused(f"classes {small} --add 'skis,tree logs'")

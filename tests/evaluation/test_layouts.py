@@ -174,3 +174,48 @@ def test_real_label_files(tmp_path):
         shared_data("label-samples/ucf-qnrf_img_0001_ann.mat")
     )
     assert read_dataset(tmp_path).splits["test"][0].count == 977
+
+
+def labelme(folder):
+    labels = {"imagePath": "a.jpg", "shapes": []}
+    return {f"{folder}/a.jpg": None, f"{folder}/a.json": labels}
+
+
+def test_places_are_not_taken_for_splits(tmp_path):
+    write(tmp_path, labelme("train_station") | labelme("test-pitch"))
+    assert {name: len(found) for name, found in read_dataset(tmp_path).splits.items()} == {"all": 2}
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (labelme("train") | labelme("market"), "market/a.jpg is in none"),
+        (
+            {"images/a.jpg": None, "labels/a.jpg.txt": YOLO, "classes.txt": "a\nb"},
+            "a.jpg.txt: there is no picture",
+        ),
+        (
+            {
+                "a.jpg": None,
+                "c.json": COCO
+                | {"images": [{"id": 7, "file_name": "a.jpg", "width": 200, "height": 120}]},
+            },
+            "100x60 when upright, but was labelled as 200x120",
+        ),
+        (
+            {
+                "a.jpg": None,
+                "a.json": {
+                    "imagePath": "a.jpg",
+                    "shapes": [],
+                    "imageWidth": 60,
+                    "imageHeight": 100,
+                },
+            },
+            "labelled as 60x100",
+        ),
+    ],
+)
+def test_labels_that_do_not_fit_their_pictures_are_refused(tmp_path, files, cause):
+    with pytest.raises(DataError, match=cause):
+        read_dataset(write(tmp_path, files))

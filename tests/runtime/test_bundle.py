@@ -93,6 +93,7 @@ def cuda_provider(monkeypatch):
             return [self._factor * output for output in self._session.run(names, feeds)]
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load a library"))
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnx_runtime, "find_gpu", lambda: SimpleNamespace(name="Stand-in GPU"))
     return state

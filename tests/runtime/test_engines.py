@@ -125,7 +125,22 @@ def test_a_failed_build_shows_the_builders_words(gpu, edgecount, small):
     gpu.tensorrt.unbuildable = {"fp16"}
     refused = edgecount("build", small, "--precision", "fp16")
     refused.assert_refused("model.fp16.onnx", "Could not find any implementation")
-    assert "The FP32 engine is ready" in edgecount("build", small).out
+    assert "The FP32 engine is ready" in edgecount("build", small, "--max-batch", 2).out
+    Counter(small).close()
+    assert gpu.built == ["fp16", "fp16", "fp32"]
+
+
+def test_an_engine_that_does_not_run_has_a_fallback_too(gpu, small):
+    gpu.cuda.fail = {"cudaGraphLaunch": 0}
+    with Counter(small, backend="tensorrt") as counter:
+        assert counter.precision == "fp32"
+
+
+def test_a_timing_cache_that_tensorrt_refuses_is_dropped(gpu, edgecount, small):
+    edgecount("build", small, "--max-batch", 1)
+    (cache,) = small.glob("*.timing")
+    cache.write_bytes(b"another device's")
+    assert edgecount("build", small, "--max-batch", 2).status == 0 and not cache.exists()
 
 
 def test_without_any_good_engine_the_next_backend_is_announced(gpu, edgecount, small, photo):
@@ -156,12 +171,12 @@ def test_engines_are_keyed_by_version_gpu_and_settings(install_stand_ins, edgeco
 
 
 def test_a_damaged_engine_is_built_again(gpu, edgecount, small, photo):
-    edgecount("build", small)
+    edgecount("build", small, "--max-batch", 2)
     (engine,) = small.glob("*.engine")
     engine.write_bytes(engine.read_bytes()[:1000])
     outcome = count(edgecount, small, photo)
-    assert outcome.lines[0]["precision"] == "fp16" and "cannot load the engine" in outcome.err
-    assert gpu.built == ["fp16", "fp16"]
+    assert outcome.lines[0]["precision"] == "fp16" and "Serialization assertion" in outcome.err
+    assert [(build.kind, build.max_batch) for build in gpu.tensorrt.builds] == [("fp16", 2)] * 2
 
 
 def test_a_read_only_bundle_keeps_its_engine_in_the_users_cache(gpu, small, tmp_path, monkeypatch):
@@ -219,7 +234,7 @@ def test_every_cuda_failure_is_reported_and_leaks_nothing(
     gpu, edgecount, small, function, successes
 ):
     gpu.cuda.fail = {function: successes}
-    edgecount("build", small).assert_refused(function, "cudaErrorUnknown")
+    edgecount("build", small, "--precision", "fp32").assert_refused(function, "cudaErrorUnknown")
 
 
 def test_a_jetson_without_tensorrt_does_not_crawl_on_its_cpu(edgecount, crowd, photo, monkeypatch):

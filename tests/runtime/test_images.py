@@ -26,6 +26,8 @@ def test_exif_orientation_is_applied(tmp_path, orientation):
         ("grey.png", Image.fromarray(GREY)),
         ("deep.png", Image.fromarray(GREY.astype(np.uint16) * 257)),
         ("deep.tif", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("deep.pgm", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("12-bit.tif", Image.fromarray(GREY.astype(np.uint16) * 16)),
         ("palette.png", Image.fromarray(RGB).quantize(32)),
         ("print.tif", Image.fromarray(RGB).convert("CMYK")),
         ("opaque.png", Image.fromarray(RGB).convert("RGBA")),

@@ -219,7 +219,7 @@ def _add_builder(bindings, behaviour, always_strong):
             return ITimingCache(serialized_timing_cache)
 
         def set_timing_cache(self, cache, ignore_mismatch):
-            self._cache = cache
+            self._cache = cache if cache._contents in (b"", b"timings") else None
 
         def get_timing_cache(self):
             return self._cache
@@ -269,7 +269,9 @@ def _describe_build(trt, network, config, always_strong):
         kind = "weak-fp16"
     (batch,) = {config._profile._shapes[tensor.name][0] for tensor in network._inputs}
     workspace = config._limits[trt.MemoryPoolType.WORKSPACE]
-    return Build(kind, batch, workspace, flags, pinned, bool(config._cache._contents))
+    return Build(
+        kind, batch, workspace, flags, pinned, bool(config._cache and config._cache._contents)
+    )
 
 
 def _add_runtime(bindings, behaviour, executor):
@@ -351,10 +353,12 @@ def _add_runtime(bindings, behaviour, executor):
     class Runtime:
         def __init__(self, logger):
             assert isinstance(logger, trt.ILogger)
+            self._logger = logger
 
         def deserialize_cuda_engine(self, serialized_engine):
             digest, plan = serialized_engine[:32], serialized_engine[32:]
             if hashlib.sha256(plan).digest() != digest:
+                self._logger.log(trt.Logger.ERROR, "Serialization assertion failed")
                 return None
             header, _, graph = plan.partition(b"\n")
             version, *description = json.loads(header)

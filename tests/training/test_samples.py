@@ -1,5 +1,7 @@
 """Whatever happens to a training picture, its labels stay on its objects."""
 
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +11,7 @@ from PIL import Image
 
 from edgecount.evaluation.layouts import read_dataset
 from edgecount.evaluation.samples import with_points
-from edgecount.training.cltr.crops import CropSource
+from edgecount.training.cltr.crops import Augmentation, CropSource
 from edgecount.training.cltr.task import PRESETS
 from edgecount.training.collage import make_collage, read_cutouts
 from edgecount.training.data import read_training_data
@@ -96,3 +98,20 @@ def test_validation_pictures_are_never_trained_on(collages, discs):
         == len({s.path for s in data.train})
         == 18
     )
+
+
+def test_to_a_crowd_model_other_classes_are_background(dotted, tmp_path):
+    shapes = [{"label": name, "points": [[9, 9]]} for name in ("car", "person", "car")]
+    for number in range(5):
+        shutil.copy(dotted[0], tmp_path / f"{number}.png")
+        labels = {"imagePath": f"{number}.png", "shapes": shapes}
+        (tmp_path / f"{number}.json").write_text(json.dumps(labels))
+    data = read_training_data([tmp_path], None, only_class="people")
+    assert [sample.count for sample in data.train + data.validation] == [1] * 5
+
+
+def test_large_photos_are_trained_at_the_size_at_which_they_are_counted(tmp_path):
+    Image.new("RGB", (4096, 600)).save(path := tmp_path / "wide.png")
+    row = with_points(path, "people", [(x, 300) for x in range(32, 4096, 64)])
+    source = CropSource([row], [], Augmentation(rescale=0), queries=100)
+    assert len(source.draw(np.random.default_rng(0)).points) == 256 // 32

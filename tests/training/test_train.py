@@ -12,33 +12,47 @@ from safetensors.torch import load_file
 from edgecount.models.checkpoint import load_checkpoint, save_checkpoint
 from edgecount.runtime.bundle import Bundle
 from edgecount.training import loop
+from edgecount.training.cltr import task as cltr
+from edgecount.training.task import Validation
 from edgecount.training.vlcounter import task as vlcounter
 from tests.support import ROOT
+
+
+@pytest.fixture
+def finished(monkeypatch):
+    """The history and the last weights of each run that ends; the file holds the best instead."""
+    runs, run = [], loop.Trainer.run
+
+    def run_and_keep(self, *rest, **options):
+        runs.append((run(self, *rest, **options), self._task.network.state_dict()))
+        return self.history
+
+    monkeypatch.setattr(loop.Trainer, "run", run_and_keep)
+    return runs
 
 
 def arguments(data, output, *more):
     return ["train", "cltr", data, "--output", output, "--init", "crowd", "--batch", 1, *more]
 
 
-def test_cltr_learns_from_imagenet_weights_and_exports(edgecount, discs, tmp_path, monkeypatch):
-    histories, run = [], loop.Trainer.run
-    monkeypatch.setattr(loop.Trainer, "run", lambda *a: histories.append(run(*a)) or histories[0])
+def test_cltr_learns_from_imagenet_weights_and_exports(edgecount, discs, tmp_path, finished):
     output = tmp_path / "discs.safetensors"
     outcome = edgecount("train", "cltr", discs, "--output", output, "--steps", 40, "--batch", 2)
     assert outcome.status == 0, outcome.err
-    losses = histories[0].losses
+    losses = finished[0][0].losses
     assert sum(losses[-10:]) < 0.7 * sum(losses[:10])
     assert {path.name for path in tmp_path.iterdir()} == {"discs.safetensors", "discs.loss.png"}
     assert (
         edgecount("export", output, "--output", tmp_path / "b", "--precision", "fp32").status == 0
     )
-    assert Bundle.open(tmp_path / "b").manifest.pipeline.threshold == histories[0].best.threshold
+    assert Bundle.open(tmp_path / "b").manifest.pipeline.threshold == finished[0][0].best.threshold
 
 
-def test_a_killed_run_resumes_to_the_very_same_weights(edgecount, discs, tmp_path, monkeypatch):
-    whole, resumed, other = (tmp_path / f"{name}.safetensors" for name in "abc")
+def test_a_killed_run_resumes_to_the_very_same_weights(
+    edgecount, discs, tmp_path, monkeypatch, finished
+):
+    whole, resumed = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
     assert edgecount(*arguments(discs, whole, "--steps", 4)).status == 0
-    edgecount(*arguments(discs, other, "--steps", 4, "--seed", 1))
 
     steps, step = [], loop.Trainer._step
 
@@ -51,9 +65,25 @@ def test_a_killed_run_resumes_to_the_very_same_weights(edgecount, discs, tmp_pat
     monkeypatch.setattr(loop, "_SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(loop.Trainer, "_step", killed_once)
     assert edgecount(*arguments(discs, resumed, "--steps", 4)).status != 0 and not resumed.exists()
+    trial = edgecount(*arguments(discs, resumed, "--steps", 1, "--seed", 1))
+    assert "other data or settings" in trial.err
     assert edgecount(*arguments(discs, resumed, "--steps", 4)).status == 0
-    assert steps == [0, 1, 2, 2, 3]
-    assert resumed.read_bytes() == whole.read_bytes() != other.read_bytes()
+    assert steps == [0, 1, 2, 0, 2, 3]
+    (first, weights), (reseeded, _), (second, same_weights) = finished
+    torch.testing.assert_close(weights, same_weights, rtol=0, atol=0)
+    assert first.losses == second.losses and reseeded.losses[0] != first.losses[0]
+    assert resumed.read_bytes() == whole.read_bytes()
+
+
+def test_fine_tuning_never_returns_a_worse_model(edgecount, discs, tmp_path, monkeypatch):
+    scores = iter([5.0, 6.0, 7.0])
+    monkeypatch.setattr(
+        cltr.CltrTask, "validate", lambda _: Validation(s := next(scores), {"MAE": s}, False)
+    )
+    outcome = edgecount(*arguments(discs, tmp_path / "m.safetensors", "--steps", 2))
+    assert "from step 0" in outcome.out
+    kept, start = (load_checkpoint(m).network for m in (tmp_path / "m.safetensors", "crowd"))
+    torch.testing.assert_close(kept.state_dict(), start.state_dict(), rtol=0, atol=0)
 
 
 def test_nan_stops_the_run(edgecount, discs, tmp_path):
@@ -76,15 +106,15 @@ def test_a_collapse_stops_the_run(edgecount, discs, tmp_path, monkeypatch):
     assert not output.exists()
 
 
-def test_two_processes_under_torchrun_train_one_model(edgecount, discs, tmp_path):
+def test_two_processes_under_torchrun_train_one_model(edgecount, discs, tmp_path, finished):
     alone, together = tmp_path / "alone.safetensors", tmp_path / "together.safetensors"
     (script := tmp_path / "train.py").write_text("""
 import os, torch
 from edgecount.cli import main
 from edgecount.training.loop import Trainer
 run = Trainer.run
-def run_and_keep(self, progress):
-    history = run(self, progress)
+def run_and_keep(self, progress, **options):
+    history = run(self, progress, **options)
     kept = (history.losses, self._task.network.class_embed.weight)
     torch.save(kept, __file__ + os.environ["RANK"])
     return history
@@ -104,9 +134,7 @@ main()
     (losses_0, weight_0), (losses_1, weight_1) = (torch.load(f"{script}{rank}") for rank in (0, 1))
     assert losses_0 != losses_1 and weight_0.equal(weight_1)
     edgecount(*arguments(discs, alone, "--steps", 2))
-    assert not load_file(alone)["class_embed.weight"].equal(
-        load_file(together)["class_embed.weight"]
-    )
+    assert not finished[0][1]["class_embed.weight"].equal(weight_0)
 
 
 @pytest.fixture
@@ -163,7 +191,7 @@ def test_vlcounter_trains_and_its_bundle_counts_as_validation_did(
 
 
 def test_bare_counts_fine_tune_vlcounter_but_not_cltr(
-    quick_vlcounter, edgecount, small_vlcounter, discs, tmp_path
+    quick_vlcounter, edgecount, small_vlcounter, discs, tmp_path, finished
 ):
     rows = [
         f"{path},discs,{20 + number}" for number, path in enumerate(sorted(discs.glob("*.jpg"))[:5])
@@ -173,7 +201,7 @@ def test_bare_counts_fine_tune_vlcounter_but_not_cltr(
     edgecount(*arguments(labels, output)).assert_refused("only a count")
     options = ("--init", small_vlcounter, "--steps", 2, "--batch", 1)
     assert edgecount("train", "vlcounter", labels, "--output", output, *options).status == 0
-    before, after = load_file(small_vlcounter), load_file(output)
+    before, after = load_file(small_vlcounter), finished[0][1]
     changed = {key for key in before if not before[key].equal(after[key])}
     assert {"head.output.bias", "tower.prompts.tokens"} <= changed
     assert all(key.startswith(("head.", "tower.prompts.")) for key in changed)

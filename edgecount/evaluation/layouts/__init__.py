@@ -41,6 +41,11 @@ def read_dataset(root: Path) -> Dataset:
         raise DataError(f"{root}: no such file or folder")
     for layout, read in LAYOUTS.items():
         if splits := {name: samples for name, samples in sorted(read(root).items()) if samples}:
+            if "all" in splits and len(splits) > 1:
+                raise DataError(
+                    f"{root}: some pictures are in a train, val or test split, "
+                    f"but {splits['all'][0].path} is in none"
+                )
             for samples in splits.values():
                 if missing := next((s.path for s in samples if not s.path.is_file()), None):
                     raise DataError(f"{missing}: this picture is labelled but not there")

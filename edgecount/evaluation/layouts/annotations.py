@@ -9,6 +9,7 @@ import numpy as np
 import yaml
 
 from edgecount.evaluation.layouts.reading import (
+    check_size,
     read_json,
     read_lines,
     read_text,
@@ -25,6 +26,8 @@ from edgecount.runtime.manifest import class_key
 class _CocoImage(msgspec.Struct):
     id: int | str
     file_name: str
+    width: int | None = None
+    height: int | None = None
 
 
 class _CocoCategory(msgspec.Struct):
@@ -51,9 +54,11 @@ class _Shape(msgspec.Struct):
     shape_type: str | None = None
 
 
-class _LabelMe(msgspec.Struct, rename={"picture": "imagePath"}):
-    picture: str
+class _LabelMe(msgspec.Struct, rename="camel"):
+    image_path: str
     shapes: list[_Shape]
+    image_width: int | None = None
+    image_height: int | None = None
 
 
 def read_coco(root: Path) -> Splits:
@@ -78,6 +83,7 @@ def read_coco(root: Path) -> Splits:
                 )
             for image in coco.images:
                 picture = _coco_picture(labels, image.file_name)
+                check_size(picture, (image.width, image.height))
                 splits.setdefault(split_of(labels, folder), []).extend(
                     _box_samples(picture, boxes[image.id])
                 )
@@ -90,12 +96,18 @@ def read_yolo(root: Path) -> Splits:
         return {}
     names = _yolo_names(root)
     splits: Splits = {}
+    unused = {
+        file
+        for file in root.rglob("[!.]*.txt")
+        if "labels" in file.relative_to(root).parts and file.name != "classes.txt"
+    }
     for picture in find_pictures(root):
         parts = picture.relative_to(root).parts
         if "images" not in parts:
             continue
         labels = root.joinpath(*("labels" if p == "images" else p for p in parts))
         labels = labels.with_suffix(".txt")
+        unused.discard(labels)
         boxes = defaultdict(list)
         size = upright_size(picture)
         # By YOLO's convention, a picture without a label file shows nothing.
@@ -104,6 +116,8 @@ def read_yolo(root: Path) -> Splits:
                 number, *values = line.split()
                 boxes[names[int(number)]].append(_yolo_box([float(v) for v in values]) * size)
         splits.setdefault(split_of(picture.parent, root), []).extend(_box_samples(picture, boxes))
+    if unused:
+        raise DataError(f"{min(unused)}: there is no picture of this name under images/")
     return splits
 
 
@@ -113,9 +127,10 @@ def read_labelme(root: Path) -> Splits:
     splits: Splits = {}
     for labels in _json_files(root, {"shapes", "imagePath"}):
         entry = read_json(labels, _LabelMe)
-        picture = relative_picture(labels, entry.picture)
+        picture = relative_picture(labels, entry.image_path)
         points: dict[str, list[Any]] = defaultdict(list)
         with reading(labels):
+            check_size(picture, (entry.image_width, entry.image_height))
             for shape in entry.shapes:
                 # A circle is stored as its centre and one point of its rim.
                 outline = np.array(shape.points[: 1 if shape.shape_type == "circle" else None])

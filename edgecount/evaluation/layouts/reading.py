@@ -1,5 +1,6 @@
 """What all layout readers share: reading label files, and blaming the right one."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,16 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecount.runtime.errors import DataError, first_line
-from edgecount.runtime.images import find_pictures
+from edgecount.runtime.images import find_pictures, upright_size
 
-_SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-}
+_SPLIT_NAME = re.compile(r"(train|val|test)(ing|id|idation)?(\d{4}|_data)?", re.IGNORECASE)
 
 
 @contextmanager
@@ -69,10 +63,18 @@ def relative_picture(labels: Path, name: str) -> Path:
 
 
 def split_of(path: Path, root: Path) -> str:
-    """The split that a label's folders or name spell out, as in `val2017` or `train_data`."""
-    for part in path.relative_to(root).parts:
-        letters = "".join(c if c.isalpha() else " " for c in part.lower())
-        for word in letters.split():
-            if word in _SPLIT_WORDS:
-                return _SPLIT_WORDS[word]
+    """The split that a folder is named after, as `valid`, or a file, as `instances_val2017`."""
+    parts = path.relative_to(root).parts
+    for name in (*parts, path.stem.rpartition("_")[2]) if path.is_file() else parts:
+        if named := _SPLIT_NAME.fullmatch(name):
+            return named[1].lower()
     return "all"
+
+
+def check_size(picture: Path, labelled: tuple[int | None, int | None]) -> None:
+    """Labels made on a larger, smaller or turned copy of a picture would miss their objects."""
+    if all(labelled) and picture.is_file() and (size := upright_size(picture)) != labelled:
+        raise ValueError(
+            f"{picture.name} is {size[0]}x{size[1]} when upright, "
+            f"but was labelled as {labelled[0]}x{labelled[1]}"
+        )

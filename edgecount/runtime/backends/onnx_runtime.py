@@ -1,5 +1,7 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,10 @@ class OnnxRuntimeBackend(Backend):
         self.precision = precision
         self.max_batch = max_batch
         onnxruntime = _library("cpu")
+        if cuda:
+            # It finds pip's CUDA and cuDNN only when asked, and prints what it misses.
+            with redirect_stdout(sys.stderr):
+                onnxruntime.preload_dlls()
         options = onnxruntime.SessionOptions()
         # Failures come back as exceptions, which say the same once.
         options.log_severity_level = _FATAL_ONLY

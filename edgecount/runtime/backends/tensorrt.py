@@ -28,31 +28,33 @@ class TensorRtBackend(Backend):
         self._outputs: dict[str, Buffer] = {}
         self._contexts: dict[int, Any] = {}
         self._launchers: dict[int, Callable[[], None]] = {}
-        self._runtime = trt.Runtime(logger)
-        self._engine = self._runtime.deserialize_cuda_engine(plan)
-        if self._engine is None:
-            raise BackendError("TensorRT cannot load the engine")
+        self._runtime: Any = None
+        self._engine: Any = None
         self._stream = Stream()
+        self._is_open = True
         try:
+            self._runtime = trt.Runtime(logger)
+            self._engine = self._runtime.deserialize_cuda_engine(plan)
+            if self._engine is None:
+                raise BackendError("TensorRT cannot load the engine")
             self._allocate()
         except BaseException:
             self.close()
             raise
 
     def _allocate(self) -> None:
-        engine, trt = self._engine, self._trt
-        self.max_batch = engine.get_tensor_profile_shape("tiles", 0)[2][0]
-        for index in range(engine.num_io_tensors):
-            name = engine.get_tensor_name(index)
-            shape = (self.max_batch, *tuple(engine.get_tensor_shape(name))[1:])
-            is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
-            buffer = self._stream.buffer(shape, trt.nptype(engine.get_tensor_dtype(name)))
-            (self._inputs if is_input else self._outputs)[name] = buffer
-        self._scratch_size = max(engine.device_memory_size_v2, 1)
+        self.max_batch = self._engine.get_tensor_profile_shape("tiles", 0)[2][0]
+        for index in range(self._engine.num_io_tensors):
+            name = self._engine.get_tensor_name(index)
+            shape = (self.max_batch, *tuple(self._engine.get_tensor_shape(name))[1:])
+            dtype = self._trt.nptype(self._engine.get_tensor_dtype(name))
+            is_input = self._engine.get_tensor_mode(name) == self._trt.TensorIOMode.INPUT
+            (self._inputs if is_input else self._outputs)[name] = self._stream.buffer(shape, dtype)
+        self._scratch_size = max(self._engine.device_memory_size_v2, 1)
         self._scratch = self._stream.allocate(self._scratch_size)
 
     def run_batch(self, inputs: Tensors) -> Tensors:
-        if self._engine is None:
+        if not self._is_open:
             raise BackendError("the TensorRT backend is closed")
         rows = len(inputs["tiles"])
         for name, buffer in self._inputs.items():
@@ -99,8 +101,9 @@ class TensorRtBackend(Backend):
             self._stream.download(buffer, rows)
 
     def close(self) -> None:
-        if self._engine is None:
+        if not self._is_open:
             return
+        self._is_open = False
         try:
             self._stream.synchronise()
         finally:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 from edgecount.runtime.backends.cuda import Gpu
@@ -31,13 +32,23 @@ class EngineCache:
             self.folder / f"{stem}-batch{settings.max_batch}-{settings.workspace >> 20}mib.engine"
         )
 
-    def newest(self, graph: Graph, weakly_typed: bool) -> Path | None:
-        """The engine built last, with whatever batch and workspace its builder chose."""
-        pattern = f"{self._stem(graph, weakly_typed)}-*.engine"
-        found = [
-            path for folder in {self.folder, self._bundle.path} for path in folder.glob(pattern)
-        ]
-        return max(found, key=lambda path: path.stat().st_mtime_ns, default=None)
+    def find(self, graph: Graph, settings: BuildSettings) -> Path | None:
+        """A read-only bundle may hold engines from before it was made so."""
+        name = self.path(graph, settings).name
+        return next(filter(Path.exists, (self.folder / name, self._bundle.path / name)), None)
+
+    def last_settings(self, graph: Graph, weakly_typed: bool) -> BuildSettings | None:
+        """The batch and workspace of the engine that was built last."""
+        pattern = re.compile(rf"{self._stem(graph, weakly_typed)}-batch(\d+)-(\d+)mib\.engine")
+        engines = [*self.folder.glob("*.engine"), *self._bundle.path.glob("*.engine")]
+        for path in sorted(engines, key=lambda path: -path.stat().st_mtime_ns):
+            if named := pattern.fullmatch(path.name):
+                return BuildSettings(int(named[1]), int(named[2]) << 20, weakly_typed)
+        return None
+
+    def rejection(self, graph: Graph, weakly_typed: bool) -> Path:
+        """The file that says why such an engine is not used."""
+        return self.folder / f"{self._stem(graph, weakly_typed)}.rejected"
 
     def _stem(self, graph: Graph, weakly_typed: bool) -> str:
         kind = "weak-fp16" if weakly_typed else graph.precision

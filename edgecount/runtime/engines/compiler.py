@@ -1,15 +1,12 @@
 """Compiling an ONNX graph into a serialised engine, through Polygraphy."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from edgecount.runtime.engines.library import POLYGRAPHY_LOG, Library
-from edgecount.runtime.errors import BuildError, first_line
+from edgecount.runtime.engines.library import Library, tensorrt_errors
+from edgecount.runtime.errors import BuildError
 from edgecount.runtime.files import write_atomically
 from edgecount.runtime.manifest import FP32_SCOPE
 from edgecount.runtime.progress import Bar
@@ -25,8 +22,6 @@ _ARITHMETIC_LAYERS = (
     "RESIZE",
     "UNARY",
 )
-# TensorRT-RTX logs this about the missing driver whatever else went wrong.
-_NOISE = "driver version is insufficient"
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ def compile_engine(
     library: Library, graph: Path, settings: BuildSettings, timing_cache: Path, bar: Bar
 ) -> bytes:
     polygraphy = library.polygraphy()
-    with _tensorrt_errors(graph):
+    with tensorrt_errors(BuildError, f"TensorRT cannot compile {graph.name}: "):
         builder, network, parser = polygraphy.network_from_onnx_path(
             str(graph), strongly_typed=not settings.weakly_typed
         )
@@ -53,8 +48,13 @@ def compile_engine(
         monitor = _monitor(library.trt, bar)
         config = _configure(library, network, settings, timing_cache, monitor)(builder, network)
         plan = bytes(polygraphy.engine_bytes_from_network((builder, network, parser), config))
-    if not library.is_rtx:
-        write_atomically(timing_cache, bytes(config.get_timing_cache().serialize()))
+    if library.is_rtx:
+        return plan
+    if (timings := config.get_timing_cache()) is None:
+        # TensorRT refused the cache, as it does one from a similar device of the same name.
+        timing_cache.unlink(missing_ok=True)
+    else:
+        write_atomically(timing_cache, bytes(timings.serialize()))
     return plan
 
 
@@ -117,29 +117,3 @@ def _monitor(trt: Any, bar: Bar) -> Any:
             self._steps.pop(phase_name, None)
 
     return Monitor()
-
-
-@contextmanager
-def _tensorrt_errors(graph: Path) -> Iterator[None]:
-    """Polygraphy's exceptions only point at the log; raise what the parser or builder said."""
-    messages: list[str] = []
-
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.levelno == logging.ERROR and _NOISE not in record.getMessage():
-                messages.append(" ".join(record.getMessage().split()))
-
-    collector = Collector()
-    POLYGRAPHY_LOG.addHandler(collector)
-    try:
-        yield
-    except (
-        import_module("polygraphy.exception").PolygraphyException,
-        RuntimeError,
-        TypeError,
-    ) as error:
-        # The bindings raise TypeError when they cannot create a builder.
-        said = "; ".join(list(dict.fromkeys(messages))[-3:]) or first_line(error)
-        raise BuildError(f"{graph}: TensorRT cannot compile it: {said}") from error
-    finally:
-        POLYGRAPHY_LOG.removeHandler(collector)

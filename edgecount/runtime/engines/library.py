@@ -1,11 +1,13 @@
 """Finding TensorRT or TensorRT-RTX, and setting Polygraphy up for the one that was found."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from edgecount.runtime.errors import UnavailableError, first_line
+from edgecount.runtime.errors import BackendError, UnavailableError, first_line
 from edgecount.runtime.extras import install_advice
 from edgecount.runtime.hardware import is_jetson
 
@@ -14,6 +16,8 @@ POLYGRAPHY_LOG = logging.getLogger("Polygraphy")
 POLYGRAPHY_LOG.addHandler(logging.NullHandler())
 
 _OLDEST = (10, 3)
+# TensorRT-RTX logs this about the missing driver whatever else went wrong.
+_NOISE = "driver version is insufficient"
 
 
 @dataclass(frozen=True)
@@ -68,3 +72,24 @@ def find_rtx() -> Library:
         return Library(import_module("tensorrt_rtx"), is_rtx=True)
     except ImportError as error:
         raise UnavailableError("TensorRT-RTX is not installed; pip install tensorrt-rtx") from error
+
+
+@contextmanager
+def tensorrt_errors(kind: type[BackendError], lead: str = "") -> Iterator[None]:
+    """TensorRT gives its reasons only in its log: raise them with whatever fails in the block."""
+    messages: dict[str, None] = {}
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.levelno == logging.ERROR and _NOISE not in record.getMessage():
+                messages[" ".join(record.getMessage().split())] = None
+
+    polygraphy_error = import_module("polygraphy.exception").PolygraphyException
+    POLYGRAPHY_LOG.addHandler(collector := Collector())
+    try:
+        yield
+    # The bindings raise TypeError when they cannot create a builder or a runtime.
+    except (polygraphy_error, RuntimeError, TypeError) as error:
+        raise kind(lead + ("; ".join(list(messages)[-3:]) or first_line(error))) from error
+    finally:
+        POLYGRAPHY_LOG.removeHandler(collector)

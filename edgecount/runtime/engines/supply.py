@@ -2,7 +2,9 @@
 
 import logging
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,8 +14,8 @@ from edgecount.runtime.backends.tensorrt import TensorRtBackend
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.engines.cache import EngineCache
 from edgecount.runtime.engines.compiler import DEFAULT_WORKSPACE, BuildSettings, compile_engine
-from edgecount.runtime.engines.library import Library, find_rtx, find_tensorrt
-from edgecount.runtime.errors import BackendError, BuildError, ParityError, UsageError
+from edgecount.runtime.engines.library import Library, find_rtx, find_tensorrt, tensorrt_errors
+from edgecount.runtime.errors import BackendError, ParityError, UsageError
 from edgecount.runtime.files import write_atomically
 from edgecount.runtime.manifest import Graph
 from edgecount.runtime.parity import Differences, self_check
@@ -67,55 +69,62 @@ class EngineSupply:
 
     def open(self) -> CheckedEngine:
         """The first kind of engine that compiles and passes its check. The caller closes it."""
-        *others, last = _kinds(self._bundle, self._library, self._request.precision)
-        for kind, following in zip(others, [*others, last][1:], strict=True):
+        kinds = _kinds(self._bundle, self._library, self._request.precision)
+        for kind, following in pairwise(kinds):
             try:
-                return self._open(kind)
-            except (BuildError, ParityError) as error:
+                return self._open(kind, has_fallback=True)
+            except (BackendError, ParityError) as error:
                 _log.warning("%s; falling back to the %s", error, following)
-        return self._open(last)
+        return self._open(kinds[-1], has_fallback=False)
 
-    def _open(self, kind: Kind) -> CheckedEngine:
+    def _open(self, kind: Kind, has_fallback: bool) -> CheckedEngine:
         request = self._request
+        chosen = bool(request.max_batch or request.workspace)
         settings = _settings(self._bundle, request, kind)
-        path = self._cache.path(kind.graph, settings)
-        rejection = path.with_suffix(".rejected")
-
-        def cached() -> Path | None:
-            if request.max_batch or request.workspace:
-                return path if path.exists() else None
-            return self._cache.newest(kind.graph, kind.weakly_typed)
-
-        if (tried := cached()) and (engine := self._load_cached(kind, tried)):
-            if tried == path and (request.max_batch or request.workspace):
+        if not chosen:
+            settings = self._cache.last_settings(kind.graph, kind.weakly_typed) or settings
+        if (tried := self._cache.find(kind.graph, settings)) and (
+            engine := self._load_cached(kind, tried)
+        ):
+            if chosen and tried.parent == self._cache.folder:
                 # Asked for by its settings, it becomes the one that plain runs use.
-                os.utime(path)
+                os.utime(tried)
             return engine
         self._cache.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self._cache.folder / "engines.lock"):
             # Another process may have built it while this one waited.
-            if not tried and (built := cached()) and (engine := self._load_cached(kind, built)):
-                return engine
-            if rejection.exists() and not request.retry_rejected:
-                reason = rejection.read_text(encoding="utf-8")
-                raise ParityError(f"{reason} ('edgecount build' tries again)")
+            built = None if tried else self._cache.find(kind.graph, settings)
+            return (built and self._load_cached(kind, built)) or self._build(
+                kind, settings, has_fallback
+            )
+
+    def _build(self, kind: Kind, settings: BuildSettings, has_fallback: bool) -> CheckedEngine:
+        path = self._cache.path(kind.graph, settings)
+        rejection = self._cache.rejection(kind.graph, kind.weakly_typed)
+        if rejection.exists() and not self._request.retry_rejected:
+            reason = rejection.read_text(encoding="utf-8")
+            raise BackendError(f"{reason} ('edgecount build' tries again)")
+        try:
             plan = _compile(
                 self._bundle, self._library, kind, settings, self._cache, self._progress
             )
-            try:
-                engine = self._check(kind, path, plan)
-            except ParityError as error:
-                reason = f"{self._bundle.path}: the {kind} is rejected: it {error}"
-                path.unlink(missing_ok=True)
+            engine = self._check(kind, path, plan)
+        except (BackendError, ParityError) as error:
+            is_wrong = isinstance(error, ParityError)
+            reason = f"{self._bundle.path}: the {kind} is rejected: {'it ' * is_wrong}{error}"
+            # Other failures may pass, such as a lack of memory: the last resort is tried anew.
+            if is_wrong or has_fallback:
                 write_atomically(rejection, reason.encode(errors="replace"))
-                raise ParityError(reason) from error
-            try:
-                write_atomically(path, plan)
-                rejection.unlink(missing_ok=True)
-            except BaseException:
-                engine.backend.close()
-                raise
-            return engine
+            if is_wrong:
+                path.unlink(missing_ok=True)
+            raise type(error)(reason) from error
+        try:
+            write_atomically(path, plan)
+            rejection.unlink(missing_ok=True)
+        except BaseException:
+            engine.backend.close()
+            raise
+        return engine
 
     def _load_cached(self, kind: Kind, path: Path) -> CheckedEngine | None:
         try:
@@ -127,12 +136,13 @@ class EngineSupply:
     def _check(self, kind: Kind, path: Path, plan: bytes) -> CheckedEngine:
         reference = self._bundle.reference()
         logger = self._library.polygraphy().get_trt_logger()
-        backend = TensorRtBackend(self._library.trt, logger, plan, kind.precision, self._gpu.name)
-        try:
+        with tensorrt_errors(BackendError), ExitStack() as on_failure:
+            backend = TensorRtBackend(
+                self._library.trt, logger, plan, kind.precision, self._gpu.name
+            )
+            on_failure.callback(backend.close)
             parity = self_check(backend, self._bundle.manifest.pipeline, reference)
-        except BaseException:
-            backend.close()
-            raise
+            on_failure.pop_all()
         return CheckedEngine(backend, kind, path, parity)
 
 

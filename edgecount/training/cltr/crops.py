@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from edgecount.evaluation.samples import Sample
 from edgecount.runtime.errors import TrainingError
-from edgecount.runtime.families.cltr import TILE
+from edgecount.runtime.families.cltr import TILE, CltrPipeline
 from edgecount.runtime.images import read_picture
 from edgecount.training.augment import Random, empty_picture, vary_colour, vary_sharpness
 
@@ -76,9 +76,10 @@ class CropSource:
         settings = self._augmentation
         if random.random() < 0.5:
             image, points = ImageOps.mirror(image), points * (-1, 1) + (image.width, 0)
-        scale = 1.0
+        # Training starts from the size at which the picture will be counted.
+        scale = CltrPipeline().resize_steps(image.size)[-1][0] / image.width
         if random.random() < settings.rescale:
-            scale = math.exp(random.uniform(*np.log(settings.scale_range)))
+            scale *= math.exp(random.uniform(*np.log(settings.scale_range)))
         size = np.maximum(np.floor(np.multiply(image.size, scale)), 1).astype(int)
         factor = size / image.size
         points = points * factor
