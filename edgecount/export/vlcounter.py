@@ -86,7 +86,7 @@ class _Tower(nn.Module):
         self.value_path = linear(
             (output.weight.double() @ value.weight.double()).float(), output(value.bias)
         )
-        self.fp32_unit = Scope(lambda x: x / (x * x).sum(dim=-1, keepdim=True).sqrt())
+        self.fp32_unit = Scope(_unit)
 
     def forward(self, pixels: Tensor, text: Tensor) -> tuple[Tensor, list[Tensor]]:
         tower = self.tower
@@ -123,10 +123,11 @@ class _Similarity(nn.Module):
     def __init__(self, head: Head) -> None:
         super().__init__()
         self.v_proj, self.t_proj, self.lat = head.v_proj, head.t_proj, head.lat
+        self.scale = Scope(_unit) if head.cosine else nn.Identity()
 
     def forward(self, patches: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
         visual = self.v_proj(patches)
-        similarity = visual @ self.t_proj(text).unsqueeze(2)
+        similarity = self.scale(visual) @ self.scale(self.t_proj(text)).unsqueeze(2)
         return _as_grid(visual), self.lat(similarity.reshape(-1, 1, GRID, GRID))
 
 
@@ -164,6 +165,10 @@ class _Head(nn.Module):
             x = self.stages[index](x)
         outputs: tuple[Tensor, Tensor] = self.fp32_output(x, counting_map)
         return outputs
+
+
+def _unit(x: Tensor) -> Tensor:
+    return x / (x * x).sum(dim=-1, keepdim=True).sqrt()
 
 
 def _as_grid(tokens: Tensor) -> Tensor:

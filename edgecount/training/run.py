@@ -79,14 +79,16 @@ def train(
         return None
 
     assert history.best is not None
+    weights, best = task.finish(history.best_weights, history.best)
+    history.validations[history.best_step] = best
     description = Description(
         family=family,
         config=msgspec.to_builtins(task.network.config),
-        threshold=history.best.threshold,
+        threshold=best.threshold,
         needs_hub=task.needs_hub,
-        training={"preset": preset, "step": history.best_step, "validation": history.best.figures},
+        training={"preset": preset, "step": history.best_step, "validation": best.figures},
     )
-    save_checkpoint(output, description, history.best_weights, start.text_weights if start else {})
+    save_checkpoint(output, description, weights, start.text_weights if start else {})
     _plot(history, plot_path(output))
     shutil.rmtree(work)
     if not any(work.parent.iterdir()):

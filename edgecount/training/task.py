@@ -116,6 +116,10 @@ class Task(nn.Module, ABC):
     def trained_weights(self) -> Weights:
         """What goes into the checkpoint, on the CPU."""
 
+    def finish(self, weights: Weights, validation: Validation) -> tuple[Weights, Validation]:
+        """A last adjustment of the best weights, with their validation after it."""
+        return weights, validation
+
     def changing_state(self) -> Weights:
         """The part of `state_dict` that a resumed run cannot make again."""
         frozen = {name for name, p in self.named_parameters() if not p.requires_grad}

@@ -31,7 +31,7 @@ def shaken(network):
     [
         VLCounterConfig(spt=False, lat=False, sasc=False, width=64, blocks=2),
         VLCounterConfig(prompts_see_text=False, width=128, blocks=6),
-        VLCounterConfig(spt=False, stages=2, rectified=True, width=64, blocks=6),
+        VLCounterConfig(spt=False, stages=2, cosine=True, rectified=True, width=64, blocks=6),
         CltrConfig("resnet18", 32, 32, 2, 48, 2, 1, 9),
         CltrConfig("resnet18", 16, 64, 4, 48, 1, 3, 20),
     ],

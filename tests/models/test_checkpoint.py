@@ -77,6 +77,7 @@ def test_vlcounter_ablations_are_recognised(dropped, switch):
     config, weights = VLCounterFamily().from_authors(weights)
     assert [name for name, value in msgspec.to_builtins(config).items() if not value] == [
         *switch.split(),
+        "cosine",
         "rectified",
     ]
     with torch.device("meta"):

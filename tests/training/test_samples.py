@@ -15,7 +15,8 @@ from edgecount.training.cltr.crops import Augmentation, CropSource
 from edgecount.training.cltr.task import PRESETS
 from edgecount.training.collage import make_collage, read_cutouts
 from edgecount.training.data import read_training_data
-from edgecount.training.vlcounter.examples import Appearance, made_recognisable
+from edgecount.training.vlcounter.aligned_start import Appearance
+from edgecount.training.vlcounter.examples import made_recognisable
 from edgecount.training.vlcounter.paper_augmentation import paper_view
 from edgecount.training.vlcounter.views import cropped_view, mosaic_view, varied
 
@@ -53,11 +54,9 @@ def test_vlcounter_views(dotted, make):
 
 
 def test_a_text_is_moved_towards_its_own_class_and_away_from_the_other():
-    seen = {
-        "own": Appearance(torch.tensor([10.0, 0, 0]), -1),
-        "other": Appearance(torch.tensor([2.0, 10, 0]), 0),
-    }
-    text = made_recognisable(np.random.default_rng(0), torch.tensor([0.1, 0.3, 0.7]), "own", seen)
+    looks = {"own": [8.0, 0, 0], "other": [2.0, 8, 0]}
+    seen = {k: Appearance(torch.tensor(v), torch.eye(3), torch.zeros(3)) for k, v in looks.items()}
+    text = made_recognisable(np.random.default_rng(0), torch.tensor([0, 0.3, 0.7]), "own", seen)
     assert seen["own"].likeness(text) > 1 > seen["other"].likeness(text) and text[2] == 0.7
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from edgecount.models.vlcounter.image_tower import GRID, TEXT_WIDTH, TowerOutput
+from edgecount.models.vlcounter.image_tower import GRID, TEXT_WIDTH, TowerOutput, unit
 from edgecount.runtime.families.vlcounter import WINDOW
 
 CHANNELS = 64
@@ -60,8 +60,11 @@ class LearnableAffine(nn.Module):
 
 
 class Head(nn.Module):
-    def __init__(self, width: int, lat: bool, sasc: bool, stages: int, rectified: bool) -> None:
+    def __init__(
+        self, width: int, lat: bool, sasc: bool, stages: int, cosine: bool, rectified: bool
+    ) -> None:
         super().__init__()
+        self.cosine = cosine
         self.rectified = rectified
         self.v_proj = nn.Linear(TEXT_WIDTH, CHANNELS)
         self.t_proj = nn.Linear(TEXT_WIDTH, CHANNELS)
@@ -77,7 +80,10 @@ class Head(nn.Module):
     def compare(self, patches: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
         """The projected patches (batch, 64, 24, 24) and the counting map (batch, 1, 24, 24)."""
         visual = self.v_proj(patches)
-        similarity = (visual * self.t_proj(text)[:, None]).sum(dim=-1, keepdim=True)
+        sides = (visual, self.t_proj(text)[:, None])
+        similarity = torch.mul(*(map(unit, sides) if self.cosine else sides)).sum(
+            dim=-1, keepdim=True
+        )
         return as_grid(visual), self.lat(as_grid(similarity))
 
     def decode(self, visual: Tensor, counting_map: Tensor, skips: Tensor) -> Tensor:

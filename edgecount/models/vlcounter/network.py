@@ -22,6 +22,8 @@ class VLCounterConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Standard blocks; CLIP's twelfth keeps only its value path."""
     stages: Annotated[int, msgspec.Meta(ge=2, le=4)] = 4
     """Of the decoder. Each one fewer halves the map's detail and quarters the cost of training."""
+    cosine: bool = False
+    """Compare patch and text by their cosine, as in the paper, not by their dot product."""
     rectified: bool = False
     """Clamp the density at zero, so that an empty background adds exactly nothing."""
 
@@ -38,7 +40,9 @@ class VLCounter(nn.Module):
                 config.width, config.blocks, config.prompt_tokens, config.prompts_see_text
             )
         self.tower = ImageTower(config.width, config.blocks, prompts)
-        self.head = Head(config.width, config.lat, config.sasc, config.stages, config.rectified)
+        self.head = Head(
+            config.width, config.lat, config.sasc, config.stages, config.cosine, config.rectified
+        )
 
     def forward(self, pixels: Tensor, text: Tensor) -> HeadOutput:
         """pixels is normalised RGB (batch, 3, 384, 384), text the embeddings t (batch, 512)."""

@@ -1,10 +1,13 @@
 """Starting a head from CLIP's own knowledge, so that a few thousand pictures are enough."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from edgecount.models.vlcounter.head import CHANNELS, Head, Stage
+from edgecount.models.vlcounter.image_tower import unit
 from edgecount.training.vlcounter.whitening import WhitenedConvolution
 
 # The projected patches name the class, which the decoder should hardly lean on.
@@ -14,31 +17,59 @@ _GATE_SLOPE = 0.05
 _NORM_OFFSET = 4.0
 
 
+@dataclass(frozen=True)
+class Appearance:
+    """How one class of a scene looks to an aligned head."""
+
+    visual: Tensor
+    """(64,): the mean of its patches' unit vectors, times the gain of the likeness."""
+    weight: Tensor
+    bias: Tensor
+    """The head's text projection."""
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, head: Head, patches: Tensor) -> "Appearance":
+        """`patches` is (n, 512)."""
+        gain = head.lat.get_parameter("weight").mean() / _GATE_SLOPE
+        visual = gain * unit(head.v_proj(patches)).mean(dim=0)
+        return cls(visual.cpu(), head.t_proj.weight.detach().cpu(), head.t_proj.bias.detach().cpu())
+
+    def likeness(self, texts: Tensor) -> Tensor:
+        """(..., 512) -> (...): about 0 for an unrelated name, with a spread of 1."""
+        return unit(F.linear(texts, self.weight, self.bias)) @ self.visual
+
+    def slope(self, text: Tensor) -> Tensor:
+        """(512,): how the likeness changes with the text, its length aside."""
+        return self.visual @ self.weight / F.linear(text, self.weight, self.bias).norm()
+
+
 @torch.no_grad()
-def align_projections(head: Head, texts: Tensor, objects: Tensor) -> None:
-    """Make the similarity CLIP's own likeness of patch and name, with a spread of 1 over names.
+def align_projections(head: Head, texts: Tensor, objects: list[Tensor]) -> None:
+    """Make the counting map follow CLIP's own likeness of patch and name.
 
     Learned from a few hundred classes, the two projections would know those classes only. They are
     set instead to the main directions in which names differ, about the mean name and the mean
-    object. `texts` is (names, 512); `objects` is (n, 512), each a mean over one class's patches.
+    object. `texts` is (names, 512); each of `objects` is one class's patches in a scene, (n, 512).
     """
-    mean_text, mean_object = texts.mean(dim=0), objects.mean(dim=0)
+    means = torch.stack([patches.mean(dim=0) for patches in objects])
+    mean_text, mean_object = texts.mean(dim=0), means.mean(dim=0)
     directions = torch.linalg.svd(texts - mean_text).Vh[:CHANNELS]
     # A direction's sign is arbitrary, and must not depend on the linear algebra library.
     directions *= directions.gather(1, directions.abs().argmax(dim=1, keepdim=True)).sign()
-    visual = (objects - mean_object) @ directions.T
-    visual_gain = _VISUAL_SPREAD / visual.std()
-    text_gain = 1 / (visual_gain * visual @ directions @ (texts - mean_text).T).std()
+    directions[-1] = 0
+    visual_gain = _VISUAL_SPREAD / ((means - mean_object) @ directions.T).std()
     for projection, gain, mean in (
         (head.v_proj, visual_gain, mean_object),
-        (head.t_proj, text_gain, mean_text),
+        (head.t_proj, 1, mean_text),
     ):
         projection.weight.copy_(gain * directions)
         projection.bias.copy_(-gain * directions @ mean)
-        projection.weight[-1] = projection.bias[-1] = 0
     # One channel is a constant 1, from which convolutions can tell their padding from a low map.
     head.v_proj.bias[-1] = 1
-    head.lat.get_parameter("weight").fill_(_GATE_SLOPE)
+    visual = torch.stack([unit(head.v_proj(patches)).mean(dim=0) for patches in objects])
+    spread = (visual @ unit(head.t_proj(texts)).T).std()
+    head.lat.get_parameter("weight").fill_(_GATE_SLOPE / spread)
     head.lat.get_parameter("bias").fill_(1 - _GATE_SLOPE)
 
 
@@ -74,3 +105,9 @@ def _steady_norm(stage: Stage) -> None:
     stage.conv.get_parameter("bias").copy_(offsets)
     stage.gn.weight.fill_(_NORM_OFFSET)
     stage.gn.bias.copy_(-offsets)
+
+
+@torch.no_grad()
+def widen_gate(head: Head, likeness: float) -> None:
+    """Treat every patch as this much more like the name than it is."""
+    head.lat.get_parameter("bias").add_(_GATE_SLOPE * likeness)

@@ -11,6 +11,7 @@ from torch import Tensor
 from edgecount.models.vlcounter.image_tower import GRID, TEXT_WIDTH
 from edgecount.runtime.families.vlcounter import DENSITY_SCALE, PATCH, WINDOW
 from edgecount.training.augment import Random
+from edgecount.training.vlcounter.aligned_start import Appearance
 from edgecount.training.vlcounter.feature_cache import load_features
 from edgecount.training.vlcounter.loss import density_target
 from edgecount.training.vlcounter.names import Vocabulary
@@ -19,6 +20,7 @@ from edgecount.training.vlcounter.names import Vocabulary
 # their own name; only names below the limit are taught as absent.
 _PRESENT_LIKENESS = (1.0, 5.0)
 _ABSENT_LIKENESS = 0.8
+_MOVES = 3
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,10 @@ class Scene:
         return load_features(self.window)
 
     def object_features(self) -> dict[str, Tensor]:
-        """Per class with points, the mean of the cached patch vectors (512,) under them."""
+        """Per class with points, the cached patch vectors (n, 512) under them."""
         patches = self.features()[:, :TEXT_WIDTH]
         cells = {name: (xy // PATCH).astype(int) @ (1, GRID) for name, xy in self.points.items()}
-        return {
-            name: patches[np.unique(at)].float().mean(dim=0)
-            for name, at in cells.items()
-            if len(at)
-        }
+        return {name: patches[np.unique(at)].float() for name, at in cells.items() if len(at)}
 
 
 @dataclass(frozen=True)
@@ -60,17 +58,6 @@ class Example:
     """False if the target is only right in its sum."""
     objects: float
     """Of all classes."""
-
-
-@dataclass(frozen=True)
-class Appearance:
-    """How one class of a scene looks to CLIP: its likeness to any text is linear in the text."""
-
-    towards: Tensor
-    offset: float
-
-    def likeness(self, texts: Tensor) -> Tensor:
-        return texts @ self.towards + self.offset
 
 
 Appearances = dict[str, Appearance]
@@ -109,12 +96,14 @@ def made_recognisable(random: Random, text: Tensor, name: str, seen: Appearances
     Asked for by its plain name, such an object would teach the head to count whatever the name.
     The likeness is drawn at random, so that the count does not come to depend on it.
     """
-    now = torch.stack([appearance.likeness(text) for appearance in seen.values()])
     own = torch.tensor([other == name for other in seen])
     least = _PRESENT_LIKENESS[0] + np.ptp(_PRESENT_LIKENESS) * random.random() ** 2
-    wanted = torch.where(own, now.clamp(min=least), now.clamp(max=_ABSENT_LIKENESS / 2))
-    directions = torch.stack([appearance.towards for appearance in seen.values()])
-    # Two classes that look the same cannot be told apart; the damping keeps the move bounded.
-    overlaps = directions @ directions.T
-    overlaps += 0.05 * overlaps.diag().diag()
-    return text + torch.linalg.solve(overlaps, wanted - now) @ directions
+    for _ in range(_MOVES):
+        now = torch.stack([appearance.likeness(text) for appearance in seen.values()])
+        wanted = torch.where(own, now.clamp(min=least), now.clamp(max=_ABSENT_LIKENESS / 2))
+        slopes = torch.stack([appearance.slope(text) for appearance in seen.values()])
+        # Two classes that look the same cannot be told apart; the damping keeps the move bounded.
+        overlaps = slopes @ slopes.T
+        overlaps += 0.05 * overlaps.diag().diag()
+        text = text + torch.linalg.solve(overlaps, wanted - now) @ slopes
+    return text

@@ -29,9 +29,13 @@ from edgecount.training.task import (
     Validation,
     is_collapsed,
 )
-from edgecount.training.vlcounter.aligned_start import align_projections, prepare_decoder
-from edgecount.training.vlcounter.examples import (
+from edgecount.training.vlcounter.aligned_start import (
     Appearance,
+    align_projections,
+    prepare_decoder,
+    widen_gate,
+)
+from edgecount.training.vlcounter.examples import (
     Appearances,
     Example,
     Scene,
@@ -48,6 +52,12 @@ _TRAINED = ("head.", "tower.prompts.")
 _PROJECTIONS = ("head.v_proj.", "head.t_proj.", "head.lat.")
 # How much a count for an absent class weighs in choosing the checkpoint, beside the MAE.
 _ABSENT_WEIGHT = 0.3
+# The most that a finished head may count for absent names, as a share of the true counts.
+_ABSENT_SHARE = 0.27
+_WIDENING, _MOST_WIDENINGS = 0.15, 6
+_FACTORS = tuple(percent / 100 for percent in range(80, 131, 5))
+
+Counts = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -66,8 +76,8 @@ class VLCounterRecipe:
 
 PRESETS = {
     "starter": VLCounterRecipe(
-        VLCounterConfig(spt=False, stages=2, rectified=True),
-        Schedule(steps=3600, batch=8, learning_rate=3e-3, validate_every=900, weight_decay=0.25),
+        VLCounterConfig(spt=False, stages=2, cosine=True, rectified=True),
+        Schedule(steps=3000, batch=8, learning_rate=3e-3, validate_every=1000, weight_decay=0.25),
         views=1700,
         absent_share=0.25,
         other_names=680,
@@ -130,27 +140,26 @@ class VLCounterTask(Task):
                 stored = self._cache.store(np.asarray(view.image))
                 self._scenes.append(Scene(stored, view.points, view.counts))
         self._appearances: list[Appearances] = [{} for _ in self._scenes]
-        if recipe.aligned and self._scenes:
+        if recipe.aligned and self._scenes and self.network.config.cosine:
             self._align(is_new=start is None)
 
     @torch.no_grad()
     def _align(self, is_new: bool) -> None:
         head = self.network.head
         features = [scene.object_features() for scene in self._scenes]
-        objects = [vector for classes in features for vector in classes.values()]
+        objects = [found.to(self.device) for classes in features for found in classes.values()]
         if is_new:
             if len(objects) < 2:
                 raise DataError("the starter recipe needs labelled points; use --init objects")
             texts = self._vocabulary.embeddings.to(self.device)
-            align_projections(head, texts, torch.stack(objects).to(self.device))
+            align_projections(head, texts, objects)
             some = self._scenes[:: max(len(self._scenes) // 200, 1)]
             sample = torch.stack([scene.features()[::5] for scene in some])
             prepare_decoder(head, unpack(sample).skips.to(self.device))
-        for appearances, classes in zip(self._appearances, features, strict=True):
-            for name, vector in classes.items():
-                visual = head.v_proj(vector.to(self.device))
-                towards, offset = visual @ head.t_proj.weight, visual @ head.t_proj.bias
-                appearances[name] = Appearance(towards.cpu(), float(offset))
+        self._appearances = [
+            {name: Appearance.of(head, found.to(self.device)) for name, found in classes.items()}
+            for classes in features
+        ]
 
     def parameter_groups(self) -> list[ParameterGroup]:
         trained = {name: p for name, p in self.network.named_parameters() if p.requires_grad}
@@ -203,7 +212,41 @@ class VLCounterTask(Task):
 
     @torch.no_grad()
     def validate(self) -> Validation:
-        """Count whole pictures as a bundle would: each class, and one that is not there."""
+        predicted, true, absent = self._count_validation()
+        figures = {"MAE": mean_absolute_error(predicted, true)}
+        if len(absent):
+            figures["absent"] = mean_absolute_error(absent, 0)
+        score = figures["MAE"] + _ABSENT_WEIGHT * figures.get("absent", 0)
+        return Validation(score, figures, is_collapsed(predicted, true))
+
+    @torch.no_grad()
+    def finish(self, weights: Weights, validation: Validation) -> tuple[Weights, Validation]:
+        """Choose how readily a name applies, and a factor on the count, on the validation set.
+
+        Unseen classes are recognised less surely than training's, and come out too low. The gate
+        is opened as far as absent names allow, and the factor is the one with the least MAE.
+        """
+        if not any(self._appearances):
+            return weights, validation
+        # A plain network: the whitened convolutions are already folded into these weights.
+        plain = VLCounter(self.network.config).to(self.device).eval()
+        plain.load_state_dict(plain.state_dict() | weights)
+        self.network.head = plain.head
+        head, factor = self.network.head, 1.0
+        for widened in range(_MOST_WIDENINGS + 1):
+            widen_gate(head, _WIDENING if widened else 0)
+            predicted, true, absent = self._count_validation()
+            best = min(_FACTORS, key=lambda f: mean_absolute_error(f * predicted, true))
+            if widened and best * absent.sum() > _ABSENT_SHARE * true.mean() * len(absent):
+                widen_gate(head, -_WIDENING)
+                break
+            factor = best
+        for parameter in head.output.parameters():
+            parameter *= factor
+        return self.trained_weights(), self.validate()
+
+    def _count_validation(self) -> tuple[Counts, Counts, Counts]:
+        """Whole pictures as a bundle counts them: predicted, true, and for a name not in them."""
         vocabulary = self._vocabulary
         order = [*sorted({sample.name for sample in self._validation} - {""}), *vocabulary.names]
         predicted, true, absent = [], [], []
@@ -215,11 +258,7 @@ class VLCounterTask(Task):
             others = [name for name in order if unrelated[vocabulary.index[name]]][:4]
             if others and self._recipe.absent_share:
                 absent.append(self._count(picture[0], others[number % len(others)]))
-        figures = {"MAE": mean_absolute_error(predicted, true)}
-        if absent:
-            figures["absent"] = mean_absolute_error(absent, 0)
-        score = figures["MAE"] + _ABSENT_WEIGHT * figures.get("absent", 0)
-        return Validation(score, figures, is_collapsed(predicted, true))
+        return np.array(predicted), np.array(true), np.array(absent)
 
     def _count(self, sample: Sample, name: str) -> float:
         text = self._vocabulary.embeddings[self._vocabulary.index[name]][None].to(self.device)
