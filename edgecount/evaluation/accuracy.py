@@ -117,13 +117,12 @@ def _localise(located: list[tuple[Sample, Result]], layout: str) -> dict[str, Lo
     predicted = sum(result.count for _, result in located)
     true = sum(sample.count for sample, _ in located)
 
-    def hits(distance: Any) -> int:
-        return sum(
-            count_hits(
-                result.require_points()[:, :2], sample.require_points(), distance or sample.radii
-            )
-            for sample, result in located
-        )
+    def hits(distance: int | None) -> int:
+        total = 0
+        for sample, result in located:
+            reach: Any = distance or sample.radii
+            total += count_hits(result.require_points()[:, :2], sample.require_points(), reach)
+        return total
 
     rules = _UCF_QNRF_DISTANCES if layout == "UCF-QNRF" else _DISTANCES
     totals = {

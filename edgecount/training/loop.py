@@ -40,7 +40,7 @@ class History:
 
     @property
     def best(self) -> Validation | None:
-        return self.validations.get(self.best_step)
+        return self.validations[self.best_step] if self.best_weights else None
 
     def summary(self) -> str:
         loss = f"loss {np.mean(self.losses[-50:]):.3g}"

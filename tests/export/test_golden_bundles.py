@@ -20,9 +20,9 @@ from tests.support import GOLDEN, assert_close, golden, linked_copy, run_in_proc
 CLTR_PICTURE, VLCOUNTER_PICTURE = GOLDEN / "cltr" / "image.png", GOLDEN / "vlcounter" / "image.png"
 # What TensorRT's parser takes from 8.6 on. CumSum and TopK, which it has got wrong, are not here.
 PORTABLE_OPERATORS = set(
-    """Add Cast Concat Conv Div Equal Erf Expand Gather Gemm GreaterOrEqual InstanceNormalization
-    LayerNormalization MatMul MaxPool Mul ReduceSum Relu Reshape Resize Shape Sigmoid Slice Softmax
-    Sqrt Sub Transpose Unsqueeze Where""".split()
+    """Add Cast Concat ConstantOfShape Conv Div Equal Erf Expand Gather Gemm GreaterOrEqual
+    InstanceNormalization LayerNormalization MatMul MaxPool Mul ReduceSum Relu Reshape Resize Shape
+    Sigmoid Slice Softmax Sqrt Sub Transpose Unsqueeze Where""".split()
 )
 
 
@@ -90,7 +90,7 @@ def test_tensorrt_rtx_compiles_fp16_with_all_attention_fused(request, family, at
     (engine,) = bundle.glob("fp16-*.engine")
     assert outcome.out.startswith(f"Compiled {engine}") and len(outcome.out.splitlines()) == 1
     assert engine.stat().st_size > 0.8 * (bundle / "model.fp16.onnx").stat().st_size
-    assert log.read_text().count("Name: _gemm_mha") == attentions
+    assert log.read_text().count("\nName: _gemm_mha") == attentions
 
 
 def test_cltr_through_the_stand_ins(stand_ins, edgecount, cltr_bundle, tmp_path):

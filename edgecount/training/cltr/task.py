@@ -178,7 +178,9 @@ class CltrTask(Task):
                 for points, sample in zip(found, self._validation, strict=True)
             )
             figures["F1"] = float(2 * hits / (counts[:, best].sum() + true.sum()))
-        return Validation(figures["MAE"], figures, is_collapsed(counts[:, best], true), threshold)
+        # On a few dozen pictures the MAE alone is too noisy to choose a checkpoint by.
+        score = figures["MAE"] / max(float(true.mean()), 1) - figures.get("F1", 0)
+        return Validation(score, figures, is_collapsed(counts[:, best], true), threshold)
 
     def trained_weights(self) -> Weights:
         half = self._recipe.half_weights

@@ -242,7 +242,7 @@ class VLCounterTask(Task):
                 break
             factor = best
         for parameter in head.output.parameters():
-            parameter *= factor
+            parameter.mul_(factor)
         return self.trained_weights(), self.validate()
 
     def _count_validation(self) -> tuple[Counts, Counts, Counts]:
