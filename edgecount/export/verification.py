@@ -73,5 +73,5 @@ def _judged(pipeline: Pipeline, precision: str, measured: list[Differences]) -> 
     try:
         return judge(pipeline, precision, measured)
     except ParityError as error:
-        advice = "" if precision == "fp32" else "; --precision fp32 leaves it out"
+        advice = f"; --precision {'fp16' if precision == 'fp32' else 'fp32'} leaves it out"
         raise ParityError(f"the {precision.upper()} graph {error}{advice}") from error
