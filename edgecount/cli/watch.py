@@ -96,8 +96,10 @@ def watch(
 
 
 def _run(site: "Site", secrets: "Secrets", output_format: LineFormat | None) -> None:
+    from edgecount.live.memory import share_one_heap
     from edgecount.live.watch import Watch
 
+    share_one_heap()
     # Nothing needs flushing yet, and building an engine cannot be interrupted.
     with _on_signals(signal.SIG_DFL):
         watching = Watch(site, secrets, PROGRESS)

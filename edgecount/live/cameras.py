@@ -1,6 +1,5 @@
 """One reader per source. A live camera offers its newest frame, and a file every frame."""
 
-import gc
 import math
 import random
 import threading
@@ -11,6 +10,7 @@ from contextlib import closing
 import av
 
 from edgecount.live.frames import Converter, Frame
+from edgecount.live.memory import release_memory
 from edgecount.live.newest import new_frames
 from edgecount.live.secrets import Secrets
 from edgecount.live.site import CameraSettings
@@ -110,9 +110,8 @@ class LiveCamera(Camera):
                 self.error = self._describe(error)
             self._offer(None)
             if self._was_open:
-                # A decoder's megabytes hang in cycles, which a steady process never collects.
                 self._was_open = False
-                gc.collect()
+                release_memory()
             wait = _FIRST_WAIT_S if self.frames > before else min(2 * wait, _LONGEST_WAIT_S)
             # Cameras that fell together should not all knock at once.
             self._stopping.wait(wait * random.uniform(0.7, 1))

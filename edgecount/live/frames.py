@@ -30,20 +30,24 @@ class Frame:
 
 
 class Converter:
-    """Keeps FFmpeg's scalers from frame to frame. Each thread needs its own."""
+    """Keeps FFmpeg's scalers from frame to frame. Each thread needs its own.
+
+    They run on the caller's thread: by default each would start one per core, for every camera.
+    """
 
     def __init__(self) -> None:
         self._to_rgb, self._to_cells = VideoReformatter(), VideoReformatter()
 
     def upright_rgb(self, frame: Frame) -> NDArray[np.uint8]:
         """(height, width, 3)."""
-        pixels = self._to_rgb.reformat(frame.video, format="rgb24").to_ndarray()
+        pixels = self._to_rgb.reformat(frame.video, format="rgb24", threads=1).to_ndarray()
         return np.ascontiguousarray(np.rot90(pixels, round(frame.video.rotation / 90)), np.uint8)
 
     def is_blank(self, frame: Frame) -> bool:
         """One colour all over, but for a caption."""
-        small = self._to_cells.reformat(frame.video, *_CELLS, "rgb24", interpolation="AREA")
-        cells = small.to_ndarray()
+        cells = self._to_cells.reformat(
+            frame.video, *_CELLS, "rgb24", interpolation="AREA", threads=1
+        ).to_ndarray()
         low, high = np.percentile(cells, [0, 100 - _CAPTION_PERCENT], axis=(0, 1))
         is_dark = high.max() < _DARK and (high - low).max() < _LEAST_CONTRAST
         middle = cells[_CAPTION_ROWS:-_CAPTION_ROWS]
