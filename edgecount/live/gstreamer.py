@@ -1,5 +1,6 @@
 """Frames from a GStreamer pipeline. It runs in its own process, so a vendor's decoder may crash."""
 
+import re
 import shlex
 import socket
 import subprocess
@@ -29,6 +30,13 @@ def command(source: str, output: int) -> list[str]:
     if not words or words[-1] == "!" or "appsink" in words or words[-1].endswith("sink"):
         raise SiteError("its pipeline must end in an element that gives raw video, without a sink")
     return [PROGRAM, "--quiet", "--no-fault", *words, *_ENDING.format(output).split()]
+
+
+def quote_value(value: str) -> str:
+    """What to write after `property=`, so that the element gets just this value."""
+    if re.search(r"""[\s\\"']""", value):
+        value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return shlex.quote(value)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The schema of `site.toml`."""
 
 import ipaddress
+import os
 import socket
 from collections.abc import Iterable
 from typing import Annotated
@@ -86,6 +87,11 @@ class OutputSettings(_Table, frozen=True, kw_only=True):
     video: Text | None = None
     """A folder."""
     points: bool = True
+
+    def __post_init__(self) -> None:
+        paths = [os.path.normpath(path) for path in (self.jsonl, self.csv, self.video) if path]
+        if len(set(paths)) < len(paths):
+            raise ValueError("each output needs a path of its own")
 
 
 class MqttSettings(_Table, frozen=True, kw_only=True):

@@ -2,21 +2,22 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, TypeVar
 
 import msgspec
 import tomli
 
+from edgecount.live.environment import expand
 from edgecount.live.secrets import Secrets
-from edgecount.live.site import CameraSettings, Site
+from edgecount.live.site import BundleSettings, CameraSettings, Site
 from edgecount.live.sources import is_file
 from edgecount.runtime.errors import SiteError, first_line
 
 MAX_BYTES = 1 << 20
 _LEAST_TOKEN = 12
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_Table = TypeVar("_Table")
 
 
 def read_site(path: Path) -> tuple[Site, Secrets]:
@@ -47,14 +48,28 @@ def plain_site(bundle: dict[str, Any], sources: list[str], **settings: Any) -> t
 
 
 def _site_from(tables: dict[str, Any]) -> Site:
+    # One by one, since msgspec does not say under which name in a table a fault lies.
+    if isinstance(bundles := tables.get("bundles"), dict):
+        for name, bundle in bundles.items():
+            _checked(bundle, BundleSettings, f"bundles.{name}")
+    return _checked(tables, Site)
+
+
+def _checked(tables: Any, schema: type[_Table], place: str = "") -> _Table:
     try:
-        return msgspec.convert(tables, Site)
+        return msgspec.convert(tables, schema)
     except msgspec.ValidationError as error:
         fault, _, path = str(error).partition(" - at `$")
         fault = fault.replace("Object contains unknown field", "unknown key")
         fault = fault.replace("Object missing required field", "missing key").replace("`", "'")
         fault = fault.replace("'object'", "a table").replace("'array'", "a list")
-        raise SiteError(f"{_place(path, tables)}: {fault}" if path else fault) from None
+        place = ", ".join(filter(None, (place, _place(path, tables))))
+        raise SiteError(f"{place}: {fault}" if place else fault) from None
+
+
+def _changed(table: _Table, place: str, **values: Any) -> _Table:
+    """Checked anew, since the values may come from the environment."""
+    return _checked(msgspec.to_builtins(table) | values, type(table), place)
 
 
 def _place(path: str, tables: Any) -> str:
@@ -73,54 +88,47 @@ def _place(path: str, tables: Any) -> str:
 
 def _resolved(site: Site, folder: Path) -> tuple[Site, Secrets]:
     hidden: list[str] = []
-    replace = msgspec.structs.replace
 
-    def expand(text: str, place: str) -> str:
-        def value(found: re.Match[str]) -> str:
-            if not (given := os.environ.get(found[1])):
-                raise SiteError(f"{place}: the environment variable {found[1]} is not set")
-            hidden.append(given)
-            # Inside a URL's login or query, a password's @, / or & would end it.
-            before, after = text[: found.start()], text[found.end() :]
-            is_login = re.search(r"://[^\s/@]*$", before) and "@" in after
-            is_query = re.search(r"://\S*\?\S*=$", before)
-            return quote(given, safe="") if is_login or is_query else given
+    def secret(text: str, place: str) -> str:
+        expanded, values = expand(text, place)
+        hidden.extend(values)
+        return expanded
 
-        return _VARIABLE.sub(value, text)
+    def located(path: str) -> str:
+        # Path.expanduser would raise for a folder whose name begins with a tilde.
+        return str(folder / os.path.expanduser(path))  # noqa: PTH111
 
-    def located(table: Any, *keys: str) -> Any:
-        paths = {key: getattr(table, key) for key in keys}
-        return replace(
-            table, **{k: str(folder / Path(p).expanduser()) for k, p in paths.items() if p}
-        )
+    def with_paths(table: _Table, place: str, *keys: str) -> _Table:
+        paths = {k: located(expand(v, f"{place}, {k}")[0]) for k, v in _given(table, keys)}
+        return _changed(table, place, **paths)
 
-    def expanded(camera: CameraSettings) -> CameraSettings:
+    def resolved(camera: CameraSettings) -> CameraSettings:
         place = f"camera '{camera.name}'"
-        options = {key: expand(str(value), place) for key, value in camera.options.items()}
-        return replace(camera, source=expand(camera.source.strip(), place), options=options)
+        options = {key: secret(str(value), place) for key, value in camera.options.items()}
+        source = secret(camera.source.strip(), place)
+        source = located(source) if is_file(source) else source
+        return _changed(camera, place, source=source, options=options)
 
-    cameras = list(map(expanded, site.cameras))
-    site = replace(
-        site,
-        bundles={name: located(bundle, "path") for name, bundle in site.bundles.items()},
-        cameras=[
-            located(camera, "source") if is_file(camera.source) else camera for camera in cameras
-        ],
-        outputs=located(site.outputs, "jsonl", "csv", "video"),
-    )
-    if mqtt := site.mqtt:
-        login = {
-            k: expand(v, f"mqtt, {k}")
-            for k in ("host", "topic", "username", "password")
-            if (v := getattr(mqtt, k))
-        }
-        hidden.append(login.get("password", ""))
-        site = replace(
-            site, mqtt=located(replace(mqtt, **login), "ca_file", "cert_file", "key_file")
-        )
-    if site.web and site.web.token is not None:
-        hidden.append(token := expand(site.web.token, "web, token"))
+    cameras, mqtt, web = list(map(resolved, site.cameras)), site.mqtt, site.web
+    if mqtt:
+        keys = ("host", "topic", "username", "password")
+        mqtt = _changed(mqtt, "mqtt", **{k: secret(v, f"mqtt, {k}") for k, v in _given(mqtt, keys)})
+        mqtt = with_paths(mqtt, "mqtt", "ca_file", "cert_file", "key_file")
+        hidden.append(mqtt.password or "")
+    if web and web.token is not None:
+        hidden.append(token := secret(web.token, "web, token"))
         if len(token) < _LEAST_TOKEN:
             raise SiteError(f"web, token: it must have at least {_LEAST_TOKEN} characters")
-        site = replace(site, web=replace(site.web, token=token))
+        web = _changed(web, "web", token=token)
+    site = Site(
+        bundles={n: with_paths(b, f"bundles.{n}", "path") for n, b in site.bundles.items()},
+        cameras=cameras,
+        outputs=with_paths(site.outputs, "outputs", "jsonl", "csv", "video"),
+        mqtt=mqtt,
+        web=web,
+    )
     return site, Secrets(hidden, [camera.source for camera in cameras])
+
+
+def _given(table: object, keys: Iterable[str]) -> list[tuple[str, str]]:
+    return [(key, value) for key in keys if (value := getattr(table, key))]

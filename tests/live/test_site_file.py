@@ -1,9 +1,12 @@
 import re
+import subprocess
 
 import pytest
 
+from edgecount.live import gstreamer
 from edgecount.live.secrets import Secrets
 from edgecount.live.site_file import read_site
+from tests.live.clips import write_site
 from tests.support import ROOT
 
 SITE = """
@@ -40,6 +43,28 @@ def test_a_site_is_read_as_editors_save_it(tmp_path, encoding, newline):
     assert secrets.hide(f"{camera.source} p@ss/w#rd") == "rtsp://127.0.0.1:1/live ***"
 
 
+def test_paths_take_the_home_folder_and_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    outputs = {"jsonl": "${HOME}/a", "csv": "~/b", "video": "~no-such-user"}
+    path = write_site(tmp_path, "crowd", [{"name": "a", "source": "a.mp4"}], outputs=outputs)
+    found = read_site(path)[0].outputs
+    expected = (home / "a", home / "b", tmp_path / "~no-such-user")
+    assert (found.jsonl, found.csv, found.video) == tuple(map(str, expected))
+
+
+@pytest.mark.needs("gst-launch-1.0")
+@pytest.mark.parametrize("written", ["${VALUE}", '"${VALUE}"', "'${VALUE}'"])
+@pytest.mark.parametrize("value", ["my hunter2", "it's hunter2", 'a"b hunter2"', "a\\b!hunter2"])
+def test_gstreamer_gets_a_value_as_it_is_and_it_stays_hidden(tmp_path, monkeypatch, written, value):
+    monkeypatch.setenv("VALUE", value)
+    (tmp_path / value).touch()
+    camera = {"name": "a", "source": f"gst:filesrc location={written}"}
+    site, secrets = read_site(write_site(tmp_path, "crowd", [camera]))
+    command = gstreamer.command(site.cameras[0].source, output=1)
+    subprocess.run([*command[: command.index("!")], "!", "fakesink"], cwd=tmp_path, check=True)
+    assert secrets.hide(site.cameras[0].source) == "gst:filesrc location=***"
+
+
 def test_the_manuals_example_is_a_valid_site(tmp_path, monkeypatch):
     example = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "watch.md").read_text(), re.S)[1]
     for name in re.findall(r"\$\{(\w+)\}", example):
@@ -70,6 +95,10 @@ def test_the_manuals_example_is_a_valid_site(tmp_path, monkeypatch):
         ("[[cameras]]", '[web]\naddress = "0.0.0.0"\n[[cameras]]', ["web", "needs a token"]),
         ("[[cameras]]", '[web]\ntoken = "short"\n[[cameras]]', ["web, token", "12"]),
         ("[[cameras]]", '[mqtt]\nhost = "mqtt://u:p@ss@x"\n[[cameras]]', ["mqtt", "bare name"]),
+        ("[[cameras]]", '[mqtt]\nhost = "${CAMERA_PASSWORD}"\n[[cameras]]', ["mqtt", "bare name"]),
+        ("[[cameras]]", '[outputs]\njsonl = "a"\ncsv = "./a"\n[[cameras]]', ["outputs", "its own"]),
+        ("[[cameras]]", '[outputs]\ncsv = "${UNSET}/a"\n[[cameras]]', ["outputs, csv", "not set"]),
+        ("[[cameras]]", '[bundles.two]\npth = "a"\n[[cameras]]', ["bundles.two", "key 'pth'"]),
         ("[[cameras]]", '[[cameras]]\nname="Tür"\nsource="a"\n[[cameras]]', ["two cameras"]),
         ("[[cameras]]", '[[cameras]]\nname="n"\nsource="a"\n' * 64 + "[[cameras]]", ["<= 64"]),
         ("[[cameras]]", "#" * (1 << 20) + "\n[[cameras]]", ["limit of 1 MiB"]),
