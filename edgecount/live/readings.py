@@ -1,5 +1,6 @@
 """What the loop reports, and the smoothing and alerts that go into it."""
 
+import math
 import statistics
 from collections import deque
 from dataclasses import dataclass, field
@@ -88,8 +89,14 @@ class AlertState:
         self._median = RunningMedian(smoothing_s)
         self._is_on = False
         self._differs_since: float | None = None
+        self._last_clock = -math.inf
+        self._was_interrupted = False
 
     def update(self, clock: float, count: float) -> bool:
+        # A short outage must not make it flap, and a long one must not carry it over.
+        if self._was_interrupted and clock - self._last_clock > self.alert.hold:
+            self._is_on = False
+        self._last_clock, self._was_interrupted = clock, False
         if (self._median.add(clock, count) > self.alert.above) == self._is_on:
             self._differs_since = None
         elif self._differs_since is None:
@@ -101,4 +108,4 @@ class AlertState:
     def forget(self) -> None:
         """Time without counts is no part of a hold time."""
         self._median.forget()
-        self._differs_since = None
+        self._differs_since, self._was_interrupted = None, True

@@ -109,3 +109,11 @@ def test_an_alert_waits_its_hold_time_both_ways():
     state.update(20, 11)
     state.forget()
     assert not state.update(60, 11)
+
+
+@pytest.mark.parametrize(("outage_s", "is_on"), [(8, True), (86_400, False)])
+def test_an_alert_outlasts_a_short_outage_only(outage_s, is_on):
+    state = AlertState(Alert(name="full", above=10, hold=30), smoothing_s=0)
+    assert [state.update(t, 11) for t in (0, 100, 200)] == [False, True, True]
+    state.forget()
+    assert state.update(200 + outage_s, 0) == is_on

@@ -45,7 +45,7 @@ class StreamOutput(QueuedOutput):
 
 
 class _AppendedFile(QueuedOutput):
-    """Opened anew for every line, so that logrotate may move it at any time."""
+    """Opened anew for every line, so that it or its folder may be moved at any time."""
 
     header = ""
 
@@ -69,6 +69,7 @@ class _AppendedFile(QueuedOutput):
         return start == (self.header or "{").encode()
 
     def write(self, reading: Reading, view: View | None) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._path.open("ab", buffering=0) as file:
             end = file.tell()
             contents = (("" if end else self.header) + self.text(reading)).encode()

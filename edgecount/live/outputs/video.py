@@ -21,7 +21,7 @@ _FRAGMENTED = {"movflags": "empty_moov+default_base_moof", "frag_duration": "200
 
 
 class VideoOutput(QueuedOutput):
-    """A file per camera and class; a new one every hour, and when the frames' size changes."""
+    """A file per camera and class; a new one every hour, at a new size, and if it is taken away."""
 
     name = "video"
     capacity = 32
@@ -37,10 +37,11 @@ class VideoOutput(QueuedOutput):
         key = (reading.camera, reading.class_name)
         if file := self._files.get(key):
             is_old = reading.position is None and not 0 <= reading.time - file.start < _LIVE_FILE_S
-            if is_old or reading.size not in (None, file.size):
+            if is_old or reading.size not in (None, file.size) or not file.path.exists():
                 self._files.pop(key).close()
         if view is None and key not in self._files:
             return
+        self._folder.mkdir(parents=True, exist_ok=True)
         if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
             raise OSError(f"{self._folder}: less than {_LEAST_FREE_BYTES >> 20} MiB is free")
         clock = reading.time if reading.position is None else reading.position
@@ -69,7 +70,7 @@ class VideoOutput(QueuedOutput):
 
 class _VideoFile:
     def __init__(self, path: Path, size: tuple[int, int], start: float) -> None:
-        self.size, self.start = size, start
+        self.path, self.size, self.start = path, size, start
         self._container = av.open(str(path.absolute()), "w", container_options=_FRAGMENTED)
         options = {"preset": "ultrafast", "tune": "zerolatency", "threads": "1", "g": "25"}
         self._stream = self._container.add_stream("libx264", options=options)
