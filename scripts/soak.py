@@ -87,7 +87,7 @@ def disturb(service, target, kind, seconds):
 
 
 @app.command()
-def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.25) -> None:
+def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.5) -> None:
     chance, port, names = random.Random(0), free_port(), [f"camera-{n}" for n in range(cameras)]
     with ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
@@ -137,8 +137,10 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
         ended, stop_s = time.time(), watcher.terminate()
     checks = _judge(watcher.lines, done, samples, started, ended)
     checks.append((f"SIGTERM took {stop_s:.2f} s", stop_s <= 2))
-    for fault in done:
-        print(fault, file=sys.stderr)
+    for fault, (when, *used) in zip(done, samples, strict=True):
+        print(
+            f"{when - started:.0f} s: {np.round(used)} MB, threads, files", fault, file=sys.stderr
+        )
     for text, passed in checks:
         print("ok    " if passed else "FAILED", text)
     raise typer.Exit(0 if all(passed for _, passed in checks) else 1)

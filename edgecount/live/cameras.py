@@ -9,7 +9,7 @@ from contextlib import closing
 
 import av
 
-from edgecount.live.frames import Converter, Frame
+from edgecount.live.frames import Converter, Damage, Frame
 from edgecount.live.memory import release_memory
 from edgecount.live.newest import new_frames
 from edgecount.live.secrets import Secrets
@@ -114,7 +114,7 @@ class LiveCamera(Camera):
                 release_memory()
             wait = _FIRST_WAIT_S if self.frames > before else min(2 * wait, _LONGEST_WAIT_S)
             # Cameras that fell together should not all knock at once.
-            self._stopping.wait(wait * random.uniform(0.7, 1))
+            time.sleep(wait * random.uniform(0.7, 1))
             self.reconnects += 1
 
     def _follow(self, converter: Converter) -> None:
@@ -150,13 +150,13 @@ class FileCamera(Camera):
             self._changed.notify_all()
 
     def _play(self) -> None:
-        rate, last_tick, start = self.settings.rate, -1, None
+        rate, last_tick, start, damage = self.settings.rate, -1, None, Damage()
         with open_source(self.settings) as container:
             stream = container.streams.video[0]
             for index, video in enumerate(container.decode(stream)):
                 timed = index / (stream.guessed_rate or 25) if video.pts is None else video.time
                 start = timed if start is None else start
-                position = float(timed - start)
+                position, is_damaged = float(timed - start), damage.spoils(video)
                 tick = math.floor(position * rate + 1e-6) if rate else index
                 if tick == last_tick:
                     continue
@@ -167,7 +167,7 @@ class FileCamera(Camera):
                     return
                 self.frames += 1
                 self.last_frame = time.monotonic()
-                self._offer(Frame(video, position=position))
+                self._offer(Frame(video, position=position, is_damaged=is_damaged))
 
 
 def make_camera(settings: CameraSettings, secrets: Secrets, changed: threading.Condition) -> Camera:

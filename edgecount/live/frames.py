@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from av import VideoFrame
@@ -14,6 +15,8 @@ _LEAST_CONTRAST = 8
 _DARK = 32
 # A camera may write its clock near the top or bottom edge, and "no signal" anywhere on black.
 _CAPTION_ROWS, _CAPTION_PERCENT = 5, 4
+# A lens makes no colour this even, unless it is clipped to black or white. A recorder does.
+_PAINTED_LEVELS, _PAINTED_SHARE, _BRIGHT = 2, 0.9, 223
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,24 @@ class Frame:
     arrived: float = field(default_factory=time.monotonic)
     position: float | None = None
     """Seconds into a file; None for a live source."""
+    is_damaged: bool = False
 
     @property
     def clock(self) -> float:
         """The seconds by which smoothing, alerts and reuse go."""
         return self.arrived if self.position is None else self.position
+
+
+class Damage:
+    """The decoder flags only the frame that was hit, but all up to a key frame build on that."""
+
+    def __init__(self, lasts: bool = False) -> None:
+        self.lasts = lasts
+
+    def spoils(self, video: VideoFrame) -> bool:
+        """Give it every decoded frame, in order."""
+        self.lasts = video.is_corrupt or (self.lasts and not video.key_frame)
+        return self.lasts
 
 
 class Converter:
@@ -51,4 +67,12 @@ class Converter:
         low, high = np.percentile(cells, [0, 100 - _CAPTION_PERCENT], axis=(0, 1))
         is_dark = high.max() < _DARK and (high - low).max() < _LEAST_CONTRAST
         middle = cells[_CAPTION_ROWS:-_CAPTION_ROWS]
-        return bool(is_dark or np.ptp(middle, axis=(0, 1)).max() < _LEAST_CONTRAST)
+        is_plain = np.ptp(middle, axis=(0, 1)).max() < _LEAST_CONTRAST
+        return bool(is_dark or is_plain or _is_painted(cells))
+
+
+def _is_painted(cells: NDArray[Any]) -> bool:
+    colour = np.median(cells, axis=(0, 1))
+    if colour.max() < _DARK or colour.min() > _BRIGHT:
+        return False
+    return bool((np.abs(cells - colour) <= _PAINTED_LEVELS).all(axis=2).mean() >= _PAINTED_SHARE)

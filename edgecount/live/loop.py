@@ -5,8 +5,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import av
@@ -67,14 +66,15 @@ class Loop:
         for thread in self._threads:
             thread.start()
         try:
-            while not should_stop() and not self._finished.wait(_TICK_S):
+            while not should_stop() and not self._finished.is_set():
+                # Before Python 3.11, an event's timeout goes by the wall clock, which may be set.
+                time.sleep(_TICK_S)
                 now = time.monotonic()
                 has_stalled = self._has_stalled(now)
                 for station in self._stations:
                     if problem := self._problem(station, now, has_stalled):
                         self._reporter.unavailable(station, problem)
-                        # Its first count after the outage does not wait for its rate.
-                        self._last_turns[station] = -math.inf
+                        self._waive_rate(station)
                 if not has_stalled:
                     heartbeat()
         finally:
@@ -121,14 +121,9 @@ class Loop:
         converters = {station: Converter() for station in self._stations}
         while self._room.acquire() and (turn := self._next_turn()):
             station, frame = turn
-            converter, prepared = converters[station], None
-            try:
-                with self._timing("prepare"):
-                    if not converter.is_blank(frame):
-                        prepared = station.prepare(converter.upright_rgb(frame))
-                self._jobs.put(_Job(station, frame, prepared or BLANK))
-            except (PictureError, av.FFmpegError) as error:
-                self._jobs.put(_Job(station, frame, first_line(error)))
+            started = time.monotonic()
+            self._jobs.put(_Job(station, frame, _prepare(station, frame, converters[station])))
+            self._observe("prepare", time.monotonic() - started)
         self._jobs.put(None)
 
     def _next_turn(self) -> tuple[Station, Frame] | None:
@@ -155,14 +150,17 @@ class Loop:
             return _TICK_S / 10 if any(output.is_behind for output in self._outputs) else 0
         return self._last_turns[station] + 1 / (camera.settings.rate or math.inf) - now
 
+    def _waive_rate(self, station: Station) -> None:
+        """A camera's first count after an outage is due at once."""
+        if station.camera.is_live:
+            self._last_turns[station] = -math.inf
+
     def _count_frames(self) -> None:
         while (job := self._jobs.get()) and not self._stopping.is_set():
             if isinstance(job.prepared, str):
                 self._reporter.unavailable(job.station, job.prepared, job.frame)
-                if job.prepared == BLANK and job.station.camera.is_live:
-                    self._last_turns[job.station] -= 1 / (
-                        job.station.camera.settings.rate or math.inf
-                    )
+                if job.prepared == BLANK:
+                    self._waive_rate(job.station)
             else:
                 self._count(job.station, job.frame, job.prepared)
             with self._changed:
@@ -177,9 +175,9 @@ class Loop:
         try:
             for name in station.classes:
                 self._counting_since = started = time.monotonic()
-                with self._timing("count"):
-                    zoned = station.count(frame, prepared, name)
-                self._recent_seconds.append(time.monotonic() - started)
+                zoned = station.count(frame, prepared, name)
+                self._recent_seconds.append(seconds := time.monotonic() - started)
+                self._observe("count", seconds)
                 self._reporter.counted(station, frame, prepared, name, zoned)
             self._observe("frame_to_count", time.monotonic() - frame.arrived)
         except NonFiniteError as error:
@@ -187,8 +185,11 @@ class Loop:
         finally:
             self._counting_since = None
 
-    @contextmanager
-    def _timing(self, stage: str) -> Iterator[None]:
-        started = time.monotonic()
-        yield
-        self._observe(stage, time.monotonic() - started)
+
+def _prepare(station: Station, frame: Frame, converter: Converter) -> Prepared | str:
+    if frame.is_damaged:
+        return "the frame is damaged"
+    try:
+        return BLANK if converter.is_blank(frame) else station.prepare(converter.upright_rgb(frame))
+    except (PictureError, av.FFmpegError) as error:
+        return first_line(error)

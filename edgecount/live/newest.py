@@ -4,17 +4,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Generator
-from contextlib import suppress
 
 import av
 from av.container import InputContainer
 
-from edgecount.live.frames import Frame
+from edgecount.live.frames import Damage, Frame
 from edgecount.runtime.errors import SourceError
 
 _LONGEST_BACKLOG_S = 2.0
 _MOST_PACKETS = 500
 _TIMED_OUT_SHARE = 0.98
+# A frozen camera, or a relay whose camera is dead, greets each new connection with old frames.
+_GREETING_S = 1.0
 
 
 class _Backlog:
@@ -59,11 +60,12 @@ def new_frames(container: InputContainer, timeout: float) -> Generator[Frame, No
         cause: Exception = SourceError("the stream ended")
         try:
             asked = time.monotonic()
-            for packet in container.demux(stream):
+            # All streams, or this would never return while only the sound goes on.
+            for packet in container.demux():
                 # When a read times out, FFmpeg hands over the frame that its parser still held.
                 if closing.is_set() or time.monotonic() - asked >= _TIMED_OUT_SHARE * timeout:
                     raise SourceError("no new frames")
-                if packet.size:
+                if packet.size and packet.stream_index == stream.index:
                     backlog.add(packet)
                 asked = time.monotonic()
         except Exception as error:
@@ -73,24 +75,27 @@ def new_frames(container: InputContainer, timeout: float) -> Generator[Frame, No
     receiver = threading.Thread(target=receive, daemon=True)
     receiver.start()
     # The first whole frame needs a key frame, which some cameras send only rarely.
-    deadline, fault = time.monotonic() + 3 * timeout, "no frames"
-    previous = None
+    deadline, fault = time.monotonic() + _GREETING_S + 3 * timeout, "no frames"
+    damage, greeting_ends = Damage(lasts=True), None
+    last: av.VideoFrame | None = None
     try:
         while (left := deadline - time.monotonic()) > 0 and (taken := backlog.take(left)):
             packet, arrived = taken
-            decoded = []
-            with suppress(av.InvalidDataError):
+            greeting_ends = greeting_ends or arrived + _GREETING_S
+            try:
                 decoded = stream.codec_context.decode(packet)
+            except av.InvalidDataError:
+                damage.lasts = True
+                continue
             for video in decoded:
-                if video.is_corrupt or not (previous or video.key_frame):
-                    continue
-                # A first frame proves nothing: a frozen camera gives one on each new connection.
-                if previous and (video.pts is None or previous[0] not in (None, video.pts)):
+                before, last = last, video
+                if damage.spoils(video):
+                    fault = "no whole frames"
+                elif before and video.pts is not None and video.pts == before.pts:
+                    fault = "its timestamps stand still"
+                elif before and arrived > greeting_ends:
                     deadline, fault = time.monotonic() + timeout, "no new frames"
                     yield Frame(video, arrived)
-                elif previous:
-                    fault = "its timestamps stand still"
-                previous = (video.pts,)
         raise SourceError(fault)
     finally:
         closing.set()

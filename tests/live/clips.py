@@ -26,6 +26,24 @@ def write_clip(path, pictures, fps=10, quality=18):
     return path
 
 
+def damaged_copy(clip, path, key_frame):
+    """Most of one key frame, counted from 0, is lost."""
+    with av.open(str(clip)) as whole, av.open(str(path), "w") as container:
+        stream = container.add_stream_from_template(whole.streams.video[0])
+        packets = [packet for packet in whole.demux() if packet.size]
+        hit = [packet for packet in packets if packet.is_keyframe][key_frame]
+        for packet in packets:
+            if packet is hit:
+                # A slice is its length in four bytes, and its contents.
+                kept = bytes(hit)[4 : hit.size // 4]
+                packet = av.Packet(len(kept).to_bytes(4, "big") + kept)
+                packet.pts, packet.dts, packet.time_base = hit.pts, hit.dts, hit.time_base
+                packet.is_keyframe = True
+            packet.stream = stream
+            container.mux(packet)
+    return path
+
+
 def write_site(folder, bundle, cameras, **tables):
     """Each camera is a dict, as is each other table."""
 

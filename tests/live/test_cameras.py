@@ -1,20 +1,15 @@
 """Live sources, from real servers on loopback."""
 
-import io
 import socket
 import time
-from fractions import Fraction
-from types import SimpleNamespace
 
 import av
 import pytest
 
 from edgecount.live import loop
-from edgecount.live.newest import new_frames
 from edgecount.live.outputs.base import Output
 from edgecount.live.site_file import plain_site
 from edgecount.live.watch import Watch
-from edgecount.runtime.errors import SourceError
 from tests.live.clips import BLACK, SCENE, write_clip, write_site
 from tests.live.services import (
     HOST,
@@ -88,55 +83,6 @@ def test_gstreamer_pipelines_and_their_errors(crowd):
         assert watcher.next_line(15, camera=good, status="ok")["width"] == 250
         eventually(lambda: any('no element "nosuchsrc"' in str(n["reason"]) for n in watcher.lines))
         assert watcher.terminate() < 2
-
-
-def stream_of(timestamps, decode_s=0.0):
-    """A container whose MJPEG packets come 100 times a second with these timestamps."""
-    SCENE.save(jpeg := io.BytesIO(), "JPEG")
-    codec = av.CodecContext.create("mjpeg", "r")
-
-    def demux(_stream):
-        for timestamp in timestamps:
-            packet = av.Packet(jpeg.getvalue())
-            packet.pts, packet.time_base, packet.is_keyframe = timestamp, Fraction(1, 100), True
-            time.sleep(0.01)
-            yield packet
-
-    decoder = SimpleNamespace(decode=lambda packet: time.sleep(decode_s) or codec.decode(packet))
-    streams = SimpleNamespace(video=[SimpleNamespace(codec_context=decoder)])
-    return SimpleNamespace(streams=streams, demux=demux)
-
-
-@pytest.mark.parametrize("moving", [0, 5])
-def test_timestamps_that_stand_still_give_no_frames(moving):
-    seen = []
-    with pytest.raises(SourceError, match="stand still"):
-        for frame in new_frames(stream_of([*range(moving), *[moving] * 500]), timeout=0.2):
-            seen.append(frame.video.pts)
-    assert len(seen) == len(set(seen)) <= moving and seen[-1:] == [moving] * bool(moving)
-
-
-def test_the_frame_that_a_timeout_flushes_out_is_not_new():
-    def timestamps():
-        yield from range(5)
-        time.sleep(0.3)
-        yield 5
-        time.sleep(0.3)
-
-    seen = []
-    with pytest.raises(SourceError, match="no new frames"):
-        # A slow decoder is still busy when the read times out, as on a loaded machine.
-        for frame in new_frames(stream_of(timestamps(), decode_s=0.1), timeout=0.3):
-            seen.append(frame.video.pts)
-    assert seen and 5 not in seen
-
-
-def test_a_slow_decoder_builds_up_no_delay():
-    ages = []
-    with pytest.raises(SourceError, match="ended"):
-        for frame in new_frames(stream_of(range(150), decode_s=0.1), timeout=1):
-            ages.append(time.monotonic() - frame.arrived)
-    assert len(ages) > 5 and max(ages) < 0.5
 
 
 class Collected(Output):

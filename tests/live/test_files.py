@@ -3,9 +3,12 @@
 import csv
 import io
 import json
+import shutil
 import subprocess
 import threading
 import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -17,11 +20,12 @@ from edgecount.live import sources
 from edgecount.live.frames import Converter, Frame
 from edgecount.live.outputs import lines
 from edgecount.live.outputs.base import slug
+from edgecount.live.outputs.video import VideoOutput
 from edgecount.live.readings import Reading
 from edgecount.live.site import CameraSettings
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.errors import BackendError
-from tests.live.clips import BLACK, SCENE, write_clip, write_site
+from tests.live.clips import BLACK, SCENE, damaged_copy, write_clip, write_site
 
 READING = Reading(
     time=0, camera="c", source="s", class_name="n", count=1, backend="b", precision="p"
@@ -86,6 +90,40 @@ def test_what_is_blank_and_what_is_only_dim_or_plain():
     assert is_blank(captioned.point(lambda value: max(value, 90)))
     assert is_blank(captioned) and not is_blank(table)
     assert not is_blank(SCENE.resize((640, 360)).point(lambda value: value // 6))
+
+
+@pytest.mark.parametrize("colour", ["black", "blue", "grey", "#202060"])
+def test_a_recorders_no_signal_screen_is_blank(tmp_path, colour):
+    screen = Image.new("RGB", (1280, 720), colour)
+    ImageDraw.Draw(screen).text((640, 360), "NO SIGNAL", "white", anchor="mm", font_size=72)
+    with av.open(str(write_clip(tmp_path / "a.mp4", [screen], quality=30))) as video:
+        assert Converter().is_blank(Frame(next(video.decode(video=0))))
+
+
+def test_one_thing_on_a_plain_belt_is_not_blank():
+    shading = 1 - 0.1 * np.linspace(-1, 1, 640)[:, None] ** 2
+    belt = Image.fromarray((np.full((360, 640, 3), (40, 120, 70)) * shading).astype(np.uint8))
+    ImageDraw.Draw(belt).ellipse((99, 99, 119, 119), "red")
+    assert not Converter().is_blank(Frame(av.VideoFrame.from_image(belt)))
+
+
+def test_a_file_has_no_counts_from_damage_to_the_next_key_frame(edgecount, crowd, tmp_path):
+    clip = damaged_copy(write_clip(tmp_path / "a.mp4", [SCENE] * 30), tmp_path / "b.mp4", 1)
+    reasons = [line["reason"] for line in watch(edgecount, crowd, clip, "--rate", 2).lines]
+    assert reasons == [None, None, *["the frame is damaged"] * 2, None, None]
+
+
+def test_outputs_go_on_after_their_folder_is_cleared_away(tmp_path):
+    folder, reading = tmp_path / "out", replace(READING, size=SCENE.size)
+    outputs = [lines.CsvFile(folder / "a.csv"), VideoOutput(folder)]
+    for _ in range(2):
+        shutil.rmtree(folder)
+        for output in outputs:
+            output.write(reading, SimpleNamespace(drawn=lambda _: SCENE))
+    outputs[1].close()
+    assert (folder / "a.csv").read_text() == lines.CSV_HEADER + lines.as_csv(reading)
+    with av.open(str(next(folder.glob("*.mp4")))) as video:
+        assert len(list(video.decode(video=0))) == 1
 
 
 def test_a_broken_file_is_reported_and_the_others_are_counted(edgecount, crowd, clip, tmp_path):

@@ -1,9 +1,9 @@
 """What the process holds must not grow with the cores, the cameras or the reconnections."""
 
-import os
 import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import av
 import pytest
@@ -49,7 +49,7 @@ def test_the_memory_of_lost_connections_goes_back_to_the_system():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_converting_frames_starts_no_threads():
     frame = Frame(av.VideoFrame.from_image(SCENE).reformat(format="yuv420p", threads=1))
-    before, converter = set(os.listdir("/proc/self/task")), Converter()
+    before, converter = set(Path("/proc/self/task").iterdir()), Converter()
     converter.is_blank(frame)
     converter.upright_rgb(frame)
-    assert set(os.listdir("/proc/self/task")) <= before
+    assert set(Path("/proc/self/task").iterdir()) <= before
