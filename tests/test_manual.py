@@ -58,7 +58,7 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter):
     monkeypatch.setitem(STARTERS, "objects", small_vlcounter)
     monkeypatch.setattr("edgecount.training.collage._SIZES_PX", (90, 100, 115))
     monkeypatch.setattr("edgecount.calibration.site._SCALES", (0.5,))
-    monkeypatch.setattr("edgecount.export.exporter._LEAST_OBJECTS", 1)
+    monkeypatch.setattr("edgecount.export.exporter.LEAST_OBJECTS", 1)
     monkeypatch.setattr("edgecount.cli.bench.FULL_HD", (256, 256))
     monkeypatch.setattr(search, "_FLOAT_SHARES", (0.7,))
     monkeypatch.setattr(contest, "_LEAST_SECONDS", 0)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,8 @@ from edgecount.runtime.progress import SILENT, Progress
 
 FP16_LIMIT = 0.01
 INT8_LIMIT = 0.03
+LEAST_OBJECTS = 20
+"""Of a class, to judge its drift by."""
 # Neighbouring tiles are much alike, so calibration takes every third.
 _TILE_STEP = 3
 
@@ -40,6 +42,8 @@ class Drift:
     """The standard error of the share."""
     is_partial: bool = False
     """Measuring stopped once the budget was spent: the true share is larger."""
+    worst_class: tuple[float, str] | None = None
+    """Among several, the largest share of one class alone, and its name."""
 
     @classmethod
     def between(cls, expected: ArrayLike, actual: ArrayLike) -> "Drift":
@@ -48,14 +52,28 @@ class Drift:
         share = float(changes.sum()) / total
         return cls(share, float(np.linalg.norm(changes - share * sizes)) / total)
 
+    @classmethod
+    def by_class(cls, cases: Sequence[Case], expected: ArrayLike, actual: ArrayLike) -> "Drift":
+        """In the whole, a class that comes in heaps would hide one that comes in handfuls."""
+        names = np.array([case.text.name if case.text else "" for case in cases])
+        true, found, whole = np.asarray(expected), np.asarray(actual), cls.between(expected, actual)
+        shares = [
+            (cls.between(true[names == name], found[names == name]).share, str(name))
+            for name in set(names)
+            if true[names == name].sum() >= LEAST_OBJECTS
+        ]
+        return replace(whole, worst_class=max(shares)) if len(shares) > 1 else whole
+
     def keeps(self, budget: float) -> bool:
         """With a margin, since the best of many settings owes some of its figure to luck."""
-        return self.share + self.error <= budget
+        worst_share = self.worst_class[0] if self.worst_class else 0
+        return max(self.share + self.error, worst_share) <= budget
 
     def __str__(self) -> str:
-        return (
-            f"over {self.share:.1%}" if self.is_partial else f"{self.share:.1%} ± {self.error:.1%}"
-        )
+        if self.is_partial:
+            return f"over {self.share:.1%}"
+        worst = ", {:.1%} for {}".format(*self.worst_class) if self.worst_class else ""
+        return f"{self.share:.1%} ± {self.error:.1%}{worst}"
 
 
 def measure_drifts(
@@ -82,7 +100,7 @@ def measure_drifts(
                 except NonFiniteError:
                     found.append(np.inf)
     return [
-        Drift.between(expected, found)
+        Drift.by_class(cases, expected, found)
         if len(found) == len(cases) and np.isfinite(found).all()
         else Drift(spent(found), is_partial=True)
         for found in counts

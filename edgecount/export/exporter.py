@@ -12,7 +12,7 @@ import msgspec
 
 from edgecount import __version__
 from edgecount.calibration.cases import Cases, make_cases
-from edgecount.calibration.drift import INT8_LIMIT, calibration_rows
+from edgecount.calibration.drift import INT8_LIMIT, LEAST_OBJECTS, calibration_rows
 from edgecount.calibration.interpreter import Interpreter
 from edgecount.export.approximation import search_int8, search_less_work, store_graphs
 from edgecount.export.destination import check_replaceable, earlier_manifest
@@ -41,7 +41,6 @@ from edgecount.runtime.manifest import (
 )
 from edgecount.runtime.progress import SILENT, Progress
 
-_LEAST_OBJECTS = 20
 _log = logging.getLogger(__name__)
 
 
@@ -168,11 +167,11 @@ class _Job:
         texts: list[TextClass | None] = [*self._texts.classes] or [None]
         for text in texts:
             own = zip(self._cases.held_out, counts, strict=True)
-            if (found := sum(count for case, count in own if case.text == text)) < _LEAST_OBJECTS:
+            if (found := sum(count for case, count in own if case.text == text)) < LEAST_OBJECTS:
                 raise DataError(
                     f"{self._options.images}: the model finds only {found:.0f} "
                     f"{text.name if text else 'objects'} in the held-out pictures, "
-                    f"and drift cannot be measured on fewer than {_LEAST_OBJECTS}"
+                    f"and drift cannot be measured on fewer than {LEAST_OBJECTS}"
                 )
 
     def _search(self, exact: Network, counts: list[float], budget: float, scratch: Path) -> None:

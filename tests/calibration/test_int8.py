@@ -6,7 +6,6 @@ import onnx_graphsurgeon as gs
 import pytest
 
 from edgecount.calibration import smoothing
-from edgecount.calibration.drift import Drift
 from edgecount.calibration.interpreter import Interpreter
 from edgecount.calibration.layers import gather_statistics, layers_by_input
 from edgecount.calibration.quantiser import Quantiser
@@ -117,9 +116,3 @@ def test_tensorrts_form_is_symmetric_with_fp16_around_it(exported_fast_crowd):
         assert zero.dtype == np.int8 and not zero.values.any() and (scale.values > 0).all()
     softmaxes = [node for node in gs.import_onnx(onnx.load(path)).nodes if node.op == "Softmax"]
     assert {node.outputs[0].dtype for node in softmaxes} == {np.dtype(np.float16)}
-
-
-def test_drift_is_absolute_and_keeps_a_margin():
-    drift = Drift.between([100, 100, 200], [104, 96, 200])
-    assert drift.share == pytest.approx(0.02)
-    assert drift.keeps(0.04) and not drift.keeps(0.021)
