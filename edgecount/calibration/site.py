@@ -140,13 +140,12 @@ def _still_within_budget(
     bundle: Bundle, exact: Backend, settings: Settings, samples: list[Sample], progress: Progress
 ) -> list[Graph]:
     """Another scale and threshold make another drift. It is measured against the exact graph."""
-    graphs, budget = bundle.manifest.graphs, bundle.manifest.max_drift
-    if budget is None:
-        return graphs
+    if (budget := bundle.manifest.max_drift) is None:
+        return bundle.manifest.graphs
     pipeline = msgspec.structs.replace(bundle.manifest.pipeline, **settings)
     cases = [Case(sample.path) for sample in samples]
     expected = [pipeline.count(read_picture(case.path), exact.run).count for case in cases]
-    kept = [graph for graph in graphs if not graph.is_approximate]
+    kept = list(bundle.exact().manifest.graphs)
     # A graph for another kind of device would be measured wrongly here, and so is not kept.
     for graph in bundle.approximate_graphs(BACKENDS[exact.name].target):
         tiling = pipeline.with_tiling(graph.shortcuts.tiling)

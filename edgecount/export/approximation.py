@@ -41,22 +41,10 @@ def search_less_work(
 
 
 def store_graphs(trials: list[Trial], exact: list[Graph], folder: Path) -> list[Graph]:
-    """Move the trials' files into the bundle's folder. Trials may share a file."""
-    files: dict[Path, StoredFile] = {}
-    references: dict[str, StoredFile] = {}
+    """Move the trials' files into the bundle's folder."""
+    files, references = _store_files(trials, exact, folder), _store_references(trials, folder)
     graphs = []
     for trial in trials:
-        if trial.path not in files:
-            file = stored_file(trial.path)
-            same = next((g.file for g in exact if g.file.sha256 == file.sha256), None)
-            name = f"model.{trial.precision}.{trial.target}.{len(files) + 1}.onnx"
-            files[trial.path] = same or StoredFile(
-                trial.path.rename(folder / name).name, file.sha256
-            )
-        key = repr(trial.shortcuts.network)
-        if trial.shortcuts.network and key not in references:
-            name = f"reference.{len(references) + 1}.safetensors"
-            references[key] = trial.reference.write(folder / name)
         assert trial.parity is not None
         graphs.append(
             Graph(
@@ -66,7 +54,27 @@ def store_graphs(trials: list[Trial], exact: list[Graph], folder: Path) -> list[
                 trial.parity,
                 trial.shortcuts,
                 trial.drift.share,
-                references.get(key),
+                references.get(repr(trial.shortcuts.network)),
             )
         )
     return graphs
+
+
+def _store_files(trials: list[Trial], exact: list[Graph], folder: Path) -> dict[Path, StoredFile]:
+    """Trials that differ in their tiling alone share a file, also with an exact graph."""
+    known = {graph.file.sha256: graph.file for graph in exact}
+    files = {}
+    for number, (path, trial) in enumerate({trial.path: trial for trial in trials}.items(), 1):
+        digest = stored_file(path).sha256
+        name = f"model.{trial.precision}.{trial.target}.{number}.onnx"
+        files[path] = known.get(digest) or StoredFile(path.rename(folder / name).name, digest)
+    return files
+
+
+def _store_references(trials: list[Trial], folder: Path) -> dict[str, StoredFile]:
+    """One for each changed network, by the `repr` of its shortcuts."""
+    changed = {repr(t.shortcuts.network): t.reference for t in trials if t.shortcuts.network}
+    return {
+        key: reference.write(folder / f"reference.{number}.safetensors")
+        for number, (key, reference) in enumerate(changed.items(), 1)
+    }
