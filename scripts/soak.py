@@ -37,6 +37,7 @@ LIMIT_S = 10
 # A frame may be on its way when its camera dies.
 IN_FLIGHT_S = 0.5
 WARM_UP_SHARE = 0.25
+LEAST_SHARE_OF_BENCH = 0.9
 SIZES = ((1280, 720), (1024, 576))
 
 app = typer.Typer(add_completion=False)
@@ -246,6 +247,7 @@ def throughput(
     watched = (len(times) - 1) / (times[-1] - times[0])
     print(f"{width}x{height} H.264 at {fps}/s: watch {watched:.2f} frames/s, bench {benched:.2f}")
     print(f"{watched / benched:.0%} of bench")
+    raise typer.Exit(0 if watched >= LEAST_SHARE_OF_BENCH * benched else 1)
 
 
 if __name__ == "__main__":
