@@ -6,10 +6,12 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from contextlib import closing
+from itertools import chain
 
 import av
 
-from edgecount.live.frames import Converter, Damage, Frame
+from edgecount.live.decoder import Decoder
+from edgecount.live.frames import Converter, Frame
 from edgecount.live.memory import release_memory
 from edgecount.live.newest import new_frames
 from edgecount.live.secrets import Secrets
@@ -141,8 +143,6 @@ class FileCamera(Camera):
     def _read(self) -> None:
         try:
             self._play()
-            if not self.frames:
-                raise SourceError("it has no frames")
         except Exception as error:
             self.error = self._describe(error)
         with self._changed:
@@ -150,13 +150,15 @@ class FileCamera(Camera):
             self._changed.notify_all()
 
     def _play(self) -> None:
-        rate, last_tick, start, damage = self.settings.rate, -1, None, Damage()
+        rate, last_tick, start, damaged = self.settings.rate, -1, None, 0
         with open_source(self.settings) as container:
             stream = container.streams.video[0]
-            for index, video in enumerate(container.decode(stream)):
+            decoded = chain.from_iterable(map(Decoder(stream).decode, container.demux(stream)))
+            for index, (video, is_damaged) in enumerate(decoded):
+                damaged += is_damaged
                 timed = index / (stream.guessed_rate or 25) if video.pts is None else video.time
                 start = timed if start is None else start
-                position, is_damaged = float(timed - start), damage.spoils(video)
+                position = float(timed - start)
                 tick = math.floor(position * rate + 1e-6) if rate else index
                 if tick == last_tick:
                     continue
@@ -168,6 +170,10 @@ class FileCamera(Camera):
                 self.frames += 1
                 self.last_frame = time.monotonic()
                 self._offer(Frame(video, position=position, is_damaged=is_damaged))
+        if damaged or not self.frames:
+            raise SourceError(
+                f"it has damaged frames: {damaged}" if damaged else "it has no frames"
+            )
 
 
 def make_camera(settings: CameraSettings, secrets: Secrets, changed: threading.Condition) -> Camera:

@@ -33,18 +33,6 @@ class Frame:
         return self.arrived if self.position is None else self.position
 
 
-class Damage:
-    """The decoder flags only the frame that was hit, but all up to a key frame build on that."""
-
-    def __init__(self, lasts: bool = False) -> None:
-        self.lasts = lasts
-
-    def spoils(self, video: VideoFrame) -> bool:
-        """Give it every decoded frame, in order."""
-        self.lasts = video.is_corrupt or (self.lasts and not video.key_frame)
-        return self.lasts
-
-
 class Converter:
     """Keeps FFmpeg's scalers from frame to frame. Each thread needs its own.
 

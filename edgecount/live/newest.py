@@ -8,7 +8,8 @@ from collections.abc import Generator
 import av
 from av.container import InputContainer
 
-from edgecount.live.frames import Damage, Frame
+from edgecount.live.decoder import Decoder
+from edgecount.live.frames import Frame
 from edgecount.runtime.errors import SourceError
 
 _LONGEST_BACKLOG_S = 2.0
@@ -54,7 +55,7 @@ class _Backlog:
 def new_frames(container: InputContainer, timeout: float) -> Generator[Frame, None, None]:
     """Whole frames whose timestamps move. Raises once there has been none for too long."""
     stream, backlog, closing = container.streams.video[0], _Backlog(), threading.Event()
-    stream.codec_context.thread_count = 1
+    decoder = Decoder(stream, is_live=True)
 
     def receive() -> None:
         cause: Exception = SourceError("the stream ended")
@@ -76,20 +77,15 @@ def new_frames(container: InputContainer, timeout: float) -> Generator[Frame, No
     receiver.start()
     # The first whole frame needs a key frame, which some cameras send only rarely.
     deadline, fault = time.monotonic() + _GREETING_S + 3 * timeout, "no frames"
-    damage, greeting_ends = Damage(lasts=True), None
+    greeting_ends: float | None = None
     last: av.VideoFrame | None = None
     try:
         while (left := deadline - time.monotonic()) > 0 and (taken := backlog.take(left)):
             packet, arrived = taken
             greeting_ends = greeting_ends or arrived + _GREETING_S
-            try:
-                decoded = stream.codec_context.decode(packet)
-            except av.InvalidDataError:
-                damage.lasts = True
-                continue
-            for video in decoded:
+            for video, is_damaged in decoder.decode(packet):
                 before, last = last, video
-                if damage.spoils(video):
+                if is_damaged:
                     fault = "no whole frames"
                 elif before and video.pts is not None and video.pts == before.pts:
                     fault = "its timestamps stand still"

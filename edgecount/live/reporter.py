@@ -53,10 +53,12 @@ class Reporter:
         with self._lock:
             now, outage = time.monotonic(), self._outages[station]
             outage.seen = max(outage.seen, frame.arrived if frame else now)
-            is_new = outage.problem is None
+            is_file = not station.camera.is_live
+            # A live camera's next repeat tells of another cause, but a file may have ended by then.
+            is_new = outage.problem is None or (is_file and problem != outage.problem)
             if problem != outage.problem and (is_new or now - outage.reported >= _REPEAT_S):
                 _log.warning("%s: unavailable: %s", station.camera.name, problem)
-            is_own_line = frame is not None and not station.camera.is_live
+            is_own_line = is_file and frame is not None
             if is_new or is_own_line or now - outage.reported >= _REPEAT_S:
                 outage.problem, outage.reported = problem, now
                 for reading in station.unavailable(problem, frame.position if frame else None):

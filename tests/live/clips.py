@@ -1,5 +1,6 @@
 """Generated videos and site files."""
 
+import io
 import json
 from fractions import Fraction
 
@@ -12,10 +13,10 @@ SCENE = generated_scene((400, 300), seed=7).crop((0, 44, 256, 300))
 BLACK = Image.new("RGB", SCENE.size)
 
 
-def write_clip(path, pictures, fps=10, quality=18):
+def write_clip(path, pictures, fps=10, quality=18, **options):
     """H.264 with a key frame every second."""
     with av.open(str(path), "w") as container:
-        options = {"crf": str(quality), "g": str(fps), "bf": "0", "preset": "veryfast"}
+        options = {"crf": str(quality), "g": str(fps), "bf": "0", "preset": "veryfast"} | options
         stream = container.add_stream("libx264", fps, options=options)
         stream.width, stream.height = pictures[0].size
         for index, picture in enumerate(pictures):
@@ -23,6 +24,20 @@ def write_clip(path, pictures, fps=10, quality=18):
             frame.pts, frame.time_base = index, Fraction(1, fps)
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
+    return path
+
+
+def write_mjpeg(path, cut):
+    """Four frames, a second apart. Those whose numbers are in `cut` lack their lower half."""
+    SCENE.save(jpeg := io.BytesIO(), "JPEG")
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mjpeg", 1, pix_fmt="yuvj420p")
+        stream.width, stream.height = SCENE.size
+        for index in range(4):
+            packet = av.Packet(jpeg.getvalue()[: jpeg.tell() // 2 if index in cut else None])
+            packet.pts, packet.dts, packet.time_base = index, index, Fraction(1)
+            packet.stream, packet.is_keyframe = stream, True
+            container.mux(packet)
     return path
 
 

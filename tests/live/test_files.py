@@ -25,7 +25,7 @@ from edgecount.live.readings import Reading
 from edgecount.live.site import CameraSettings
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.errors import BackendError
-from tests.live.clips import BLACK, SCENE, damaged_copy, write_clip, write_site
+from tests.live.clips import BLACK, SCENE, damaged_copy, write_clip, write_mjpeg, write_site
 
 READING = Reading(
     time=0, camera="c", source="s", class_name="n", count=1, backend="b", precision="p"
@@ -110,7 +110,27 @@ def test_one_thing_on_a_plain_belt_is_not_blank():
 def test_a_file_has_no_counts_from_damage_to_the_next_key_frame(edgecount, crowd, tmp_path):
     clip = damaged_copy(write_clip(tmp_path / "a.mp4", [SCENE] * 30), tmp_path / "b.mp4", 1)
     reasons = [line["reason"] for line in watch(edgecount, crowd, clip, "--rate", 2).lines]
-    assert reasons == [None, None, *["the frame is damaged"] * 2, None, None]
+    summary = "it has damaged frames: 10"
+    assert reasons == [None, None, *["the frame is damaged"] * 2, None, None, summary]
+
+
+def test_half_a_jpeg_is_not_counted_and_the_file_goes_on(edgecount, crowd, tmp_path):
+    outcome = watch(edgecount, crowd, write_mjpeg(tmp_path / "a.avi", cut=[1]))
+    found = [(line["position"], line["reason"]) for line in outcome.lines]
+    assert found[:4] == [(0, None), (1, "the frame is damaged"), (2, None), (3, None)]
+    assert outcome.status == 1 and "it has damaged frames: 1" in outcome.err
+
+
+def test_a_file_that_ends_in_damage_still_says_why_it_failed(edgecount, crowd, tmp_path):
+    outcome = watch(edgecount, crowd, write_mjpeg(tmp_path / "a.avi", cut=[2, 3]))
+    assert outcome.status == 1 and "it has damaged frames: 2" in outcome.err
+
+
+def test_an_unknown_codec_is_named_as_the_cause(edgecount, crowd, tmp_path):
+    clip = write_mjpeg(tmp_path / "a.avi", cut=[])
+    clip.write_bytes(clip.read_bytes().replace(b"MJPG", b"QQQQ"))
+    outcome = watch(edgecount, crowd, clip)
+    assert outcome.status == 1 and "no decoder" in outcome.err
 
 
 def test_outputs_go_on_after_their_folder_is_cleared_away(tmp_path):

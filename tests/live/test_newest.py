@@ -24,7 +24,9 @@ def stream_of(timestamps, decode_s=0.0):
     """A container whose MJPEG packets come 100 times a second. None stands for a sound's packet."""
     SCENE.save(jpeg := io.BytesIO(), "JPEG")
     codec = av.CodecContext.create("mjpeg", "r")
-    decoder = SimpleNamespace(decode=lambda packet: time.sleep(decode_s) or codec.decode(packet))
+    decoder = SimpleNamespace(
+        name=codec.name, decode=lambda packet: time.sleep(decode_s) or codec.decode(packet)
+    )
     video = SimpleNamespace(codec_context=decoder, index=av.Packet().stream_index)
 
     def demux(*wanted):
