@@ -28,7 +28,7 @@ def clip(once):
 @pytest.fixture
 def mjpeg():
     """An HTTP camera that sends `picture` 20 times a second, or stalls while that is None."""
-    state = SimpleNamespace(picture=SCENE, is_open=True)
+    state = SimpleNamespace(picture=SCENE, is_cut=False, is_open=True)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -38,8 +38,9 @@ def mjpeg():
             while state.is_open:
                 if picture := state.picture:
                     picture.save(jpeg := io.BytesIO(), "JPEG", quality=95)
-                    head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {jpeg.tell()}"
-                    self.wfile.write(f"{head}\r\n\r\n".encode() + jpeg.getvalue() + b"\r\n")
+                    sent = jpeg.getvalue()[: jpeg.tell() // 2 if state.is_cut else None]
+                    head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(sent)}"
+                    self.wfile.write(f"{head}\r\n\r\n".encode() + sent + b"\r\n")
                 time.sleep(0.05)
 
         def log_message(self, *_):

@@ -76,6 +76,17 @@ def test_mjpeg_still_is_ok_but_blank_and_stalled_are_not(crowd, mjpeg, tmp_path)
     assert {line["count"] for line in watcher.lines} == {first["count"], None}
 
 
+def test_jpegs_that_are_cut_short_are_skipped(crowd, mjpeg, tmp_path):
+    camera = {"name": "a", "source": mjpeg.url}
+    with Watcher("--config", write_site(tmp_path, crowd, [camera])) as watcher:
+        first = watcher.next_line(status="ok")
+        mjpeg.is_cut = True
+        time.sleep(1)
+        mjpeg.is_cut, before = False, len(watcher.lines)
+        eventually(lambda: len(watcher.lines) >= before + 5)
+    assert {line["count"] for line in watcher.lines} == {first["count"]}
+
+
 @pytest.mark.needs("gst-launch-1.0")
 def test_gstreamer_pipelines_and_their_errors(crowd):
     good = "gst:videotestsrc is-live=true ! video/x-raw,width=250,height=130,framerate=10/1"
