@@ -27,8 +27,11 @@ def clip(once):
 
 @pytest.fixture
 def mjpeg():
-    """An HTTP camera that sends `picture` 20 times a second, or stalls while that is None."""
-    state = SimpleNamespace(picture=SCENE, is_cut=False, is_open=True)
+    """An HTTP camera that sends `picture` 20 times a second, or stalls while that is None.
+
+    While there is a `cut_picture`, it sends the first half of that instead.
+    """
+    state = SimpleNamespace(picture=SCENE, cut_picture=None, is_open=True)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -36,9 +39,10 @@ def mjpeg():
             self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
             self.end_headers()
             while state.is_open:
-                if picture := state.picture:
+                cut = state.cut_picture
+                if picture := cut or state.picture:
                     picture.save(jpeg := io.BytesIO(), "JPEG", quality=95)
-                    sent = jpeg.getvalue()[: jpeg.tell() // 2 if state.is_cut else None]
+                    sent = jpeg.getvalue()[: jpeg.tell() // 2 if cut else None]
                     head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(sent)}"
                     self.wfile.write(f"{head}\r\n\r\n".encode() + sent + b"\r\n")
                 time.sleep(0.05)

@@ -80,9 +80,10 @@ def test_jpegs_that_are_cut_short_are_skipped(crowd, mjpeg, tmp_path):
     camera = {"name": "a", "source": mjpeg.url}
     with Watcher("--config", write_site(tmp_path, crowd, [camera])) as watcher:
         first = watcher.next_line(status="ok")
-        mjpeg.is_cut = True
+        # Another picture, since FFmpeg fills the missing half with what was there before.
+        mjpeg.cut_picture = SCENE.rotate(180)
         time.sleep(1)
-        mjpeg.is_cut, before = False, len(watcher.lines)
+        mjpeg.cut_picture, before = None, len(watcher.lines)
         eventually(lambda: len(watcher.lines) >= before + 5)
     assert {line["count"] for line in watcher.lines} == {first["count"]}
 
