@@ -27,14 +27,19 @@ def write_clip(path, pictures, fps=10, quality=18, **options):
     return path
 
 
+def jpeg_of(picture, is_cut=False, **options):
+    """Its bytes, or the first half of them."""
+    picture.save(jpeg := io.BytesIO(), "JPEG", **options)
+    return jpeg.getvalue()[: jpeg.tell() // 2 if is_cut else None]
+
+
 def write_mjpeg(path, cut):
     """Four frames, a second apart. Those whose numbers are in `cut` lack their lower half."""
-    SCENE.save(jpeg := io.BytesIO(), "JPEG")
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mjpeg", 1, pix_fmt="yuvj420p")
         stream.width, stream.height = SCENE.size
         for index in range(4):
-            packet = av.Packet(jpeg.getvalue()[: jpeg.tell() // 2 if index in cut else None])
+            packet = av.Packet(jpeg_of(SCENE, is_cut=index in cut))
             packet.pts, packet.dts, packet.time_base = index, index, Fraction(1)
             packet.stream, packet.is_keyframe = stream, True
             container.mux(packet)

@@ -1,4 +1,3 @@
-import io
 import os
 import threading
 import time
@@ -7,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.live.clips import SCENE, write_clip
+from tests.live.clips import SCENE, jpeg_of, write_clip
 from tests.live.services import HOST, find_program
 
 
@@ -41,8 +40,7 @@ def mjpeg():
             while state.is_open:
                 cut = state.cut_picture
                 if picture := cut or state.picture:
-                    picture.save(jpeg := io.BytesIO(), "JPEG", quality=95)
-                    sent = jpeg.getvalue()[: jpeg.tell() // 2 if cut else None]
+                    sent = jpeg_of(picture, is_cut=cut is not None, quality=95)
                     head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(sent)}"
                     self.wfile.write(f"{head}\r\n\r\n".encode() + sent + b"\r\n")
                 time.sleep(0.05)

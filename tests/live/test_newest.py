@@ -1,6 +1,5 @@
 """Which frames of a live stream are believed."""
 
-import io
 import itertools
 import time
 from fractions import Fraction
@@ -12,7 +11,7 @@ import pytest
 from edgecount.live import newest
 from edgecount.live.newest import new_frames
 from edgecount.runtime.errors import SourceError
-from tests.live.clips import SCENE, damaged_copy, write_clip
+from tests.live.clips import SCENE, damaged_copy, jpeg_of, write_clip
 
 
 @pytest.fixture
@@ -22,7 +21,7 @@ def no_greeting(monkeypatch):
 
 def stream_of(timestamps, decode_s=0.0):
     """A container whose MJPEG packets come 100 times a second. None stands for a sound's packet."""
-    SCENE.save(jpeg := io.BytesIO(), "JPEG")
+    jpeg = jpeg_of(SCENE)
     codec = av.CodecContext.create("mjpeg", "r")
     decoder = SimpleNamespace(
         name=codec.name, decode=lambda packet: time.sleep(decode_s) or codec.decode(packet)
@@ -31,7 +30,7 @@ def stream_of(timestamps, decode_s=0.0):
 
     def demux(*wanted):
         for timestamp in timestamps:
-            packet = av.Packet(jpeg.getvalue())
+            packet = av.Packet(jpeg)
             packet.pts, packet.time_base, packet.is_keyframe = timestamp, Fraction(1, 100), True
             time.sleep(0.01)
             if timestamp is not None:
