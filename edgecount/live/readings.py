@@ -87,23 +87,23 @@ class AlertState:
     def __init__(self, alert: Alert, smoothing_s: float) -> None:
         self.alert = alert
         self._median = RunningMedian(smoothing_s)
-        self._is_on = False
+        self._is_on = self._is_in_doubt = self._was_interrupted = False
         self._differs_since: float | None = None
         self._last_clock = -math.inf
-        self._was_interrupted = False
 
-    def update(self, clock: float, count: float) -> bool:
-        # A short outage must not make it flap, and a long one must not carry it over.
+    def update(self, clock: float, count: float) -> bool | None:
+        """None if it was on before a long outage, and the counts since have not settled it."""
+        # It may be long over, or the first counts may be low because a cover is still coming off.
         if self._was_interrupted and clock - self._last_clock > self.alert.hold:
-            self._is_on = False
+            self._is_in_doubt = self._is_on
         self._last_clock, self._was_interrupted = clock, False
         if (self._median.add(clock, count) > self.alert.above) == self._is_on:
-            self._differs_since = None
+            self._differs_since, self._is_in_doubt = None, False
         elif self._differs_since is None:
             self._differs_since = clock
         if self._differs_since is not None and clock - self._differs_since >= self.alert.hold:
-            self._is_on, self._differs_since = not self._is_on, None
-        return self._is_on
+            self._is_on, self._differs_since, self._is_in_doubt = not self._is_on, None, False
+        return None if self._is_in_doubt else self._is_on
 
     def forget(self) -> None:
         """Time without counts is no part of a hold time."""

@@ -111,9 +111,18 @@ def test_an_alert_waits_its_hold_time_both_ways():
     assert not state.update(60, 11)
 
 
-@pytest.mark.parametrize(("outage_s", "is_on"), [(8, True), (86_400, False)])
-def test_an_alert_outlasts_a_short_outage_only(outage_s, is_on):
+@pytest.mark.parametrize(
+    ("outage_s", "counts", "states"),
+    [
+        (8, [0, 0, 0, 0], [True, True, True, False]),
+        (86_400, [0, 0, 0, 0], [None, None, None, False]),
+        (86_400, [11, 11], [True, True]),
+        (60, [4, 11, 0], [None, True, True]),
+    ],
+    ids=["short", "long over", "still so", "half uncovered at first"],
+)
+def test_an_outage_neither_ends_an_alert_nor_revives_one(outage_s, counts, states):
     state = AlertState(Alert(name="full", above=10, hold=30), smoothing_s=0)
     assert [state.update(t, 11) for t in (0, 100, 200)] == [False, True, True]
     state.forget()
-    assert state.update(200 + outage_s, 0) == is_on
+    assert [state.update(200 + outage_s + 10 * n, c) for n, c in enumerate(counts)] == states
