@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 from PIL import Image
 
+from edgecount.cli.count_table import print_counts
 from edgecount.cli.options import (
     BackendName,
     BundlePath,
@@ -19,7 +20,6 @@ from edgecount.cli.terminal import (
     PROGRESS,
     notify,
     print_json,
-    print_table,
     report_error,
 )
 from edgecount.runtime.bundle import Bundle
@@ -30,7 +30,7 @@ from edgecount.runtime.files import replacing
 from edgecount.runtime.images import read_picture, require_pictures
 from edgecount.runtime.text import csv_line
 
-_CSV_COLUMNS = ("source", "class", "count", "width", "height", "backend", "precision")
+_CSV_COLUMNS = ("source", "class", "count", "width", "height", "backend", "precision", "may_be_low")
 
 
 def count(
@@ -110,7 +110,7 @@ class _Printer:
     def __init__(self, output_format: LineFormat, counter: Counter) -> None:
         self._format = output_format
         self._counter = counter
-        self._table: list[tuple[str, str, str]] = []
+        self._table: list[tuple[tuple[str, ...], bool]] = []
         if output_format is LineFormat.csv:
             _print_csv(_CSV_COLUMNS)
 
@@ -119,6 +119,7 @@ class _Printer:
             "source": str(path),
             "class": result.class_name,
             "count": result.count,
+            "may_be_low": result.may_be_low,
             "width": result.width,
             "height": result.height,
         }
@@ -128,13 +129,15 @@ class _Printer:
         if self._format is LineFormat.jsonl:
             print_json(line)
         elif self._format is LineFormat.csv:
+            line["may_be_low"] = "true" if result.may_be_low else "false"
             _print_csv(tuple(line[column] for column in _CSV_COLUMNS))
         else:
-            self._table.append((str(path), result.class_name, format_count(result.count)))
+            cells = (str(path), result.class_name, format_count(result.count))
+            self._table.append((cells, result.may_be_low))
 
     def finish(self) -> None:
         if self._table:
-            print_table(("source", "class", "count"), self._table)
+            print_counts(("source", "class", "count"), self._table)
 
 
 def _print_csv(cells: tuple[Any, ...]) -> None:

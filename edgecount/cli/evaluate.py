@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from edgecount.cli.count_table import print_counts
 from edgecount.cli.options import (
     BackendName,
     BundlePath,
@@ -61,6 +62,8 @@ def _print(evaluation: "Evaluation") -> None:
     )
     figures = (evaluation.mae, evaluation.rmse, evaluation.mean_true, evaluation.mean_predicted)
     print_table(("MAE", "RMSE", "mean true", "mean predicted"), [[f"{f:.2f}" for f in figures]])
+    if low := sum(entry.may_be_low for entry in evaluation.pictures):
+        say(f"{low} of the counts may be low: part of the picture is too crowded for the model.")
     if evaluation.localisation:
         say("")
         print_table(
@@ -71,15 +74,13 @@ def _print(evaluation: "Evaluation") -> None:
             ),
         )
     say("")
-    print_table(
+    print_counts(
         ("worst pictures", "class", "true", "predicted"),
-        (
+        [
             (
-                entry.source,
-                entry.class_name,
-                format_count(entry.true),
-                format_count(entry.predicted),
+                (entry.source, entry.class_name, *map(format_count, (entry.true, entry.predicted))),
+                entry.may_be_low,
             )
             for entry in evaluation.pictures[:_WORST_SHOWN]
-        ),
+        ],
     )

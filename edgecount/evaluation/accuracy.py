@@ -34,6 +34,7 @@ class Scored(msgspec.Struct, rename={"class_name": "class"}):
     class_name: str
     true: float
     predicted: float
+    may_be_low: bool
 
     @property
     def error(self) -> float:
@@ -95,7 +96,9 @@ def evaluate(counter: Counter, selection: Selection, progress: Progress = SILENT
     for sample in progress.track("Counting", selection.samples):
         result = counter.count(sample.path, sample.name)
         true = true_count(pipeline, sample, (result.width, result.height))
-        scored.append(Scored(str(sample.path), result.class_name, true, result.count))
+        scored.append(
+            Scored(str(sample.path), result.class_name, true, result.count, result.may_be_low)
+        )
         if result.points is not None and sample.points is not None:
             located.append((sample, result))
     predicted, true_counts = np.array([(entry.predicted, entry.true) for entry in scored]).T

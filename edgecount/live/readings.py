@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from edgecount.live.site import Alert
 from edgecount.runtime.drawing import points_as_lists
+from edgecount.runtime.families.base import MAY_BE_LOW
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class Reading:
     class_name: str
     problem: str | None = None
     count: float | None = None
+    may_be_low: bool | None = None
     smoothed: float | None = None
     zones: dict[str, float | None] = field(default_factory=dict)
     alerts: dict[str, bool | None] = field(default_factory=dict)
@@ -39,6 +41,11 @@ class Reading:
     def status(self) -> str:
         return "unavailable" if self.problem else "ok"
 
+    @property
+    def reason(self) -> str | None:
+        """Why there is no count, or what is doubtful about it."""
+        return MAY_BE_LOW if self.may_be_low else self.problem
+
     def as_line(self, with_points: bool = False) -> dict[str, Any]:
         width, height = self.size or (None, None)
         when = datetime.fromtimestamp(self.time, timezone.utc).isoformat(timespec="milliseconds")
@@ -49,8 +56,9 @@ class Reading:
             "source": self.source,
             "class": self.class_name,
             "status": self.status,
-            "reason": self.problem,
+            "reason": self.reason,
             "count": self.count,
+            "may_be_low": self.may_be_low,
             "smoothed": self.smoothed,
             "zones": self.zones,
             "alerts": self.alerts,

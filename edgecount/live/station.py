@@ -95,6 +95,7 @@ class Station:
             time=time.time() - (time.monotonic() - frame.arrived),
             position=frame.position,
             count=zoned.found.count,
+            may_be_low=zoned.found.may_be_low,
             smoothed=self._medians[name].add(frame.clock, zoned.found.count),
             zones=zoned.zones,
             alerts={

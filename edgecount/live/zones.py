@@ -1,6 +1,6 @@
 """Counting within zones and outside masks, for points and for density."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from edgecount.live.geometry import contains
 from edgecount.live.site import Mask, Zone
-from edgecount.runtime.families.base import Found, Tiles
+from edgecount.runtime.families.base import Box, Found, Tiles
 
 Size = tuple[int, int]
 # Drawing a polygon rounds it to pixels.
@@ -30,32 +30,41 @@ class Region:
     def __init__(self, zones: list[Zone], masks: list[Mask]) -> None:
         self._zones, self._masks = zones, masks
         self._map_masks = lru_cache(1)(self._masks_for_map)
-        self._picture = lru_cache(1)(self._draw)
+        # At the frame's own size, and at the size at which it is cut into tiles.
+        self._picture = lru_cache(2)(self._draw)
 
     def needed_tiles(self, tiles: Tiles) -> NDArray[np.bool_]:
         """(tiles,): those that touch the region. The others cannot change its count."""
         if not self._zones and not self._masks:
             return np.ones(len(tiles.origins), bool)
-        picture, side = self._picture(tiles.resized_size), tiles.inputs["tiles"].shape[1]
-        starts, ends = np.maximum(tiles.origins - _MARGIN_PX, 0), tiles.origins + side + _MARGIN_PX
-        boxes = zip(starts, ends, strict=True)
-        return np.array([picture[y0:y1, x0:x1].any() for (x0, y0), (x1, y1) in boxes])
+        side = tiles.inputs["tiles"].shape[1]
+        boxes = ((x, y, x + side, y + side) for x, y in tiles.origins.tolist())
+        return np.array([self._touches(box, tiles.resized_size) for box in boxes])
 
     def apply(self, found: Found, size: Size) -> Zoned:
         """`size` is the frame's (width, height)."""
         if not self._zones and not self._masks:
             return Zoned(found, {})
+        full_boxes = tuple(box for box in found.full_boxes if self._touches(box, size))
+        found = replace(found, full_boxes=full_boxes)
         if found.density is not None:
             union, zones = self._map_masks(found.density.shape)
             density = found.density * union
             sums = {
                 name: float(density.sum(where=z, dtype=np.float64)) for name, z in zones.items()
             }
-            return Zoned(Found(float(density.sum(dtype=np.float64)), density=density), sums)
+            count = float(density.sum(dtype=np.float64))
+            return Zoned(replace(found, count=count, density=density), sums)
         points = found.require_points()
         union, zones = self._within(*(points[:, :2] / size).clip(0, 1 - 1e-9).T)
         counts: dict[str, float] = {name: int(inside.sum()) for name, inside in zones.items()}
-        return Zoned(Found(int(union.sum()), points=points[union]), counts)
+        return Zoned(replace(found, count=int(union.sum()), points=points[union]), counts)
+
+    def _touches(self, box: Box, size: Size) -> bool:
+        """`box` is in pixels of the frame at `size`."""
+        left, top = (max(round(side) - _MARGIN_PX, 0) for side in box[:2])
+        right, bottom = (round(side) + _MARGIN_PX for side in box[2:])
+        return bool(self._picture(size)[top:bottom, left:right].any())
 
     def _within(
         self, x: NDArray[Any], y: NDArray[Any]

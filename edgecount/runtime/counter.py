@@ -1,15 +1,18 @@
 """The runtime's public face: open a bundle, count pictures."""
 
+import logging
 import os
 import threading
 from dataclasses import dataclass
 
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import BackendError
-from edgecount.runtime.families.base import Found, Overrides
+from edgecount.runtime.families.base import MAY_BE_LOW, Found, Overrides
 from edgecount.runtime.images import Picture, read_pixels, size_of
 from edgecount.runtime.progress import SILENT, Progress
 from edgecount.runtime.selection import graphs_for, open_backend
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +85,8 @@ class Counter:
                 raise BackendError("this Counter is closed")
             found = self._pipeline.count(image, self._backend.for_class(embedding))
         found = found.scaled(self.bundle.count_scale(name))
+        if found.may_be_low:
+            _log.warning(MAY_BE_LOW)
         width, height = size_of(image)
         return Result(**vars(found), class_name=name, width=width, height=height)
 

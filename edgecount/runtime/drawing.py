@@ -33,7 +33,7 @@ def draw_found(image: Image.Image, found: Found, class_name: str) -> Image.Image
     for x, y, _ in () if found.points is None else found.points:
         pen.ellipse((x - radius, y - radius, x + radius, y + radius), "#ff2d55", "white")
     font = ImageFont.load_default(max(12, min(canvas.size) // 18))
-    label = f"{class_name}: {format_count(found.count)}"
+    label = f"{class_name}: {format_count(found.count)}" + (" or more" if found.may_be_low else "")
     _, _, right, bottom = pen.textbbox((6, 4), label, font)
     pen.rectangle((0, 0, right + 6, bottom + 6), "black")
     pen.text((6, 4), label, "white", font)

@@ -7,6 +7,8 @@ from PIL import Image
 
 from edgecount import Counter
 from edgecount.runtime import diagnosis
+from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.families.base import Overrides
 from tests.support import run_in_process_of_its_own
 
 WORKSTATION_ONLY = [
@@ -33,6 +35,7 @@ def test_json_lines_without_any_workstation_library(crowd, photo):
         "source": str(photo),
         "class": "people",
         "count": result.count,
+        "may_be_low": False,
         "width": 400,
         "height": 300,
         "backend": "onnxruntime-cpu",
@@ -70,6 +73,26 @@ def test_csv_keeps_names_as_text(edgecount, crowd, photo, tmp_path, monkeypatch)
     shutil.copy(photo, '=SUM(1,"2").png')
     (row,) = csv.DictReader(io.StringIO(edgecount("count", crowd, ".", "--format", "csv").out))
     assert (row["source"], row["class"], row["width"]) == ('\'=SUM(1,"2").png', "people", "400")
+    assert row["may_be_low"] == "false"
+
+
+def test_a_count_that_may_be_low_says_so_in_every_format(edgecount, crowd, photo, tmp_path):
+    Image.open(photo).resize((64, 64)).save(picture := tmp_path / "a.png")
+    assert "low" not in edgecount("count", crowd, picture).out.replace(str(picture), "")
+    # Every query finds a head, however far the tile is enlarged.
+    Bundle.open(crowd).changed(lambda now: {"pipeline": now.pipeline.adjusted(Overrides(1e-9))})
+    table = edgecount("count", crowd, picture)
+    assert table.status == 0 and table.out.split("\n")[2].rstrip().endswith("may be low")
+    assert edgecount("count", crowd, picture, "--format", "jsonl").lines[0]["may_be_low"] is True
+    header, row = edgecount("count", crowd, picture, "--format", "csv").out.splitlines()
+    assert header == "source,class,count,width,height,backend,precision,may_be_low"
+    assert row.endswith(",true")
+
+    (tmp_path / "counts.csv").write_text("image,count\na.png,5000\n")
+    scored = edgecount("eval", crowd, tmp_path / "counts.csv").out
+    assert "1 of the counts may be low" in scored and scored.rstrip().endswith("may be low")
+    report = edgecount("eval", crowd, tmp_path / "counts.csv", "--format", "json").lines[0]
+    assert report["pictures"][0]["may_be_low"] is True
 
 
 def test_threshold_and_max_side(edgecount, crowd, small, photo):

@@ -30,6 +30,27 @@ def test_the_count_covers_the_union_without_the_masks():
     assert (zoned.found.count, zoned.zones) == (480, {"a": 360, "b": 240})
 
 
+@pytest.mark.parametrize(
+    ("zones", "masks", "may_be_low"),
+    [
+        ([], [], True),
+        ([box(0, 0, 0.45, 1)], [], False),
+        ([box(0, 0, 1, 0.15)], [], False),
+        ([box(0, 0, 0.1, 1), box(0.6, 0.3, 0.61, 0.31)], [], True),
+        ([], [box(0.45, 0.1, 0.8, 0.8)], False),
+        ([], [box(0.6, 0.1, 0.8, 0.8)], True),
+        ([box(0, 0, 1, 1)], [box(0.45, 0.1, 0.8, 0.8)], False),
+    ],
+)
+def test_a_full_tile_makes_a_count_doubtful_only_if_it_touches_the_region(zones, masks, may_be_low):
+    region = Region(
+        [Zone(name=str(n), polygon=polygon) for n, polygon in enumerate(zones)],
+        [Mask(polygon=polygon) for polygon in masks],
+    )
+    found = Found(1, points=np.float32([[120, 40, 1]]), full_boxes=((100, 20, 150, 70),))
+    assert region.apply(found, (200, 100)).found.may_be_low is may_be_low
+
+
 @given(shares, shares)
 def test_zones_that_share_an_edge_count_everything_once(top, bottom):
     left = Zone(name="left", polygon=[(0, 0), (top, 0), (bottom, 1), (0, 1)])

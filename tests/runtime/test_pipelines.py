@@ -7,6 +7,7 @@ from PIL import Image
 
 from edgecount.runtime.errors import PictureError
 from edgecount.runtime.families import cltr, vlcounter
+from edgecount.runtime.families.base import Found
 from edgecount.runtime.families.cltr import CltrPipeline
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
 from tests.support import assert_close
@@ -87,7 +88,7 @@ def twenty_queries(inputs):
     return {"logits": logits, "points": points}
 
 
-def test_a_full_tile_is_counted_again_at_a_finer_scale(caplog):
+def test_a_full_tile_is_counted_again_at_a_finer_scale():
     crowded = [(x, y) for x in range(160, 400, 32) for y in range(16, 256, 32)]
     image = dots((400, 256), [(20, 30), *crowded], 1)
     found = CltrPipeline().count(image, twenty_queries)
@@ -96,13 +97,24 @@ def test_a_full_tile_is_counted_again_at_a_finer_scale(caplog):
         np.add([(20, 30), *crowded], 0.5),
         0.3,
     )
-    assert cltr.PROTOCOLS["nwpu"].count(image, twenty_queries).count == 21
-    assert not caplog.text
+    assert not found.may_be_low
+    once = cltr.PROTOCOLS["nwpu"].count(image, twenty_queries)
+    assert (once.count, once.may_be_low, once.full_boxes) == (21, True, ((144, 0, 400, 256),))
 
-    CltrPipeline().count(
-        dots((256, 256), np.mgrid[4:256:8, 4:256:8].reshape(2, -1).T, 1), twenty_queries
-    )
-    assert "may be low" in caplog.text
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_tile_that_stays_full_is_located_in_the_original(factor):
+    # 64 heads in a square of 64 pixels, which fills a tile after two doublings.
+    crowded = np.mgrid[276:336:8, 68:128:8].reshape(2, -1).T
+    image = dots((400 * factor, 256 * factor), np.vstack([crowded, (20, 30)]) * factor, factor)
+    found = CltrPipeline(scale=1 / factor).count(image, twenty_queries)
+    assert (found.count, found.may_be_low) == (21, True)
+    assert_close(found.full_boxes, factor * np.array([(272, 64, 336, 128)]), 1e-9)
+
+
+def test_a_count_scale_keeps_the_doubt():
+    found = Found(4, density=np.ones((2, 2), np.float32), full_boxes=((0, 0, 2, 2),)).scaled(2)
+    assert (found.count, found.may_be_low) == (8, True)
 
 
 def brightness(inputs):

@@ -1,7 +1,7 @@
 """What the runtime needs to know about a model family."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import msgspec
@@ -17,7 +17,11 @@ Tensors = dict[str, NDArray[Any]]
 Run = Callable[[Tensors], Tensors]
 """A graph, with the class already chosen."""
 
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, in pixels."""
+
 MAX_TILES = 2048
+MAY_BE_LOW = "the count may be low: part of the picture is too crowded for the model"
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,12 @@ class Found:
     """(count, 3): x, y and score, in pixels of the upright original picture."""
     density: NDArray[np.float32] | None = None
     """(rows, columns): covers the whole picture at the model's resolution; sums to the count."""
+    full_boxes: tuple[Box, ...] = ()
+    """The parts of the original picture in which the model found as many as it is able to."""
+
+    @property
+    def may_be_low(self) -> bool:
+        return bool(self.full_boxes)
 
     def require_points(self) -> NDArray[np.float32]:
         if self.points is None:
@@ -51,7 +61,7 @@ class Found:
         """With a density model's count scale applied."""
         if self.density is None or factor == 1:
             return self
-        return Found(self.count * factor, density=self.density * np.float32(factor))
+        return replace(self, count=self.count * factor, density=self.density * np.float32(factor))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ columns left of the picture. Outputs: `logits` (batch, queries); `points` (batch
 """
 
 import dataclasses
-import logging
 import math
 from typing import Annotated, Any, ClassVar
 
@@ -17,6 +16,7 @@ from PIL import Image
 
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import (
+    Box,
     Found,
     Overrides,
     Pipeline,
@@ -35,7 +35,6 @@ SCALE_RANGE = (0.1, 4.0)
 
 _FULL_SHARE = 0.95
 _MOST_DOUBLINGS = 2
-_log = logging.getLogger(__name__)
 
 
 class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
@@ -113,25 +112,26 @@ class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
         tile, query = np.nonzero(self._is_head(outputs["logits"]))
         xy = outputs["points"][tile, query, ::-1].astype(np.float64) * self.tile
         xy += tiles.origins[tile]
-        xy *= np.divide(tiles.original_size, tiles.resized_size)
+        scale = np.divide(tiles.original_size, tiles.resized_size)
+        xy *= scale
         scores = 1 / (1 + np.exp(-outputs["logits"][tile, query]))
         points = np.column_stack([xy, scores]).astype(np.float32)
         if not self.count_padding:
             points = points[(xy >= 0).all(axis=1)]
-        return Found(len(points), points=points)
+        full = tiles.origins[self.full_tiles(outputs)]
+        corners = np.stack([np.maximum(full, 0), full + self.tile], axis=1) * scale
+        return Found(len(points), points=points, full_boxes=_as_boxes(corners))
 
     def complete(
         self, image: Pixels, tiles: Tiles, outputs: Tensors, run: Run, doublings: int = 0
     ) -> Found:
         """A tile that uses nearly all its queries may hold more heads: count it again, enlarged."""
         full = self.full_tiles(outputs)
-        if self.protocol or not full.any():
-            return self.decode(tiles, outputs)
-        if doublings == _MOST_DOUBLINGS:
-            _log.warning("a tile is full even when enlarged four times, so its count may be low")
+        if self.protocol or doublings == _MOST_DOUBLINGS or not full.any():
             return self.decode(tiles, outputs)
         others = dataclasses.replace(tiles, origins=tiles.origins[~full])
         parts = [self.decode(others, take_rows(outputs, ~full)).require_points()]
+        still_full: tuple[Box, ...] = ()
         unlimited = msgspec.structs.replace(self, max_side=None, scale=1.0)
         image = as_image(image)
         scale = np.divide(tiles.original_size, tiles.resized_size)
@@ -144,7 +144,8 @@ class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
             points = found.require_points()
             points[:, :2] = (points[:, :2] / 2 + start) * scale
             parts.append(points)
-        return Found(sum(map(len, parts)), points=np.concatenate(parts))
+            still_full += _as_boxes((np.reshape(found.full_boxes, (-1, 2, 2)) / 2 + start) * scale)
+        return Found(sum(map(len, parts)), points=np.concatenate(parts), full_boxes=still_full)
 
     def full_tiles(self, outputs: Tensors) -> NDArray[np.bool_]:
         return np.asarray(self._is_head(outputs["logits"]).mean(axis=1) >= _FULL_SHARE)
@@ -178,6 +179,11 @@ PROTOCOLS = {
     "nwpu": CltrPipeline(protocol="nwpu", max_side=4096, count_padding=True),
     "nwpu-test": CltrPipeline(protocol="nwpu-test", max_side=None, count_padding=True),
 }
+
+
+def _as_boxes(corners: NDArray[Any]) -> tuple[Box, ...]:
+    """`corners` is (boxes, 2, 2): the top left and the bottom right corner, each as (x, y)."""
+    return tuple((left, top, right, bottom) for (left, top), (right, bottom) in corners.tolist())
 
 
 def _scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:

@@ -28,8 +28,9 @@ function showReading(panel, number, reading) {
   part(".status").textContent = reading.status;
   part(".count").textContent = shown(reading.count);
   part(".smoothed").textContent = isOk ? `smoothed ${shown(reading.smoothed)}` : "";
-  part(".reason").textContent = reading.reason ?? "";
+  part(".reason").textContent = part(".doubt").textContent = reading.reason ?? "";
   part(".reason").hidden = isOk;
+  part(".doubt").hidden = !reading.may_be_low;
   const image = part("img");
   image.hidden = !isOk;
   if (isOk && image.complete && image.dataset.time !== reading.time) {
