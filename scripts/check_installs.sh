@@ -1,47 +1,74 @@
 #!/usr/bin/env bash
-# Install the committed tree as a stranger would, outside the checkout, and count with it.
-# Usage: scripts/check_installs.sh PYTHON, with a Python 3.10 as on JetPack 6. Run `make install` first.
+# Install a commit as a stranger would, outside the checkout, and count with it.
+# Usage: scripts/check_installs.sh [COMMIT]. Needs micromamba, and `make install` first.
+# With EDGECOUNT_DATA set, ten of ShanghaiTech's photos are counted too.
 set -euo pipefail
-python=$1
 root=$(cd "$(dirname "$0")/.." && pwd)
+commit=$(git -C "$root" rev-parse "${1:-HEAD}")
+data=${EDGECOUNT_DATA:+$(realpath "$EDGECOUNT_DATA")}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+git clone --quiet --no-checkout "$root" clone
+git -C clone checkout --quiet "$commit"
+
+echo "== The Jetson page's install, on a Python like Ubuntu 22.04's"
+"$root/scripts/jetpack6_python.sh" "$work/system"
+# The page's first block of commands, but for those that change the system.
+awk '/^```sh/ { inside = 1; next } inside && /^```/ { exit } inside && !/^sudo /' \
+    clone/docs/jetson.md | tee install.sh
+(cd clone && PATH="$work/system/bin:$PATH" PIP_QUIET=1 PIP_LOG="$work/pip.log" bash -e ../install.sh)
+device=$work/clone/.venv/bin
+"$device/pip" --version | grep -F 'pip 22.0.2 '
+"$device/python" -c 'import numpy, packaging; print(numpy.__version__, packaging.__version__)' |
+    grep -x '1\.26\..* 21\.3'
+# The extras refer to edgecount itself. An index must not be asked: its edgecount is a stranger's.
+grep -q 'to search for versions of onnxruntime:' pip.log
+if grep 'to search for versions of edgecount:' pip.log; then exit 1; fi
+# What only a GPU or the live page would load.
+"$device/python" -c 'import cuda.bindings.runtime, edgecount.live.web.server, polygraphy.backend.trt'
+test -f clone/.venv/lib/python3.10/site-packages/edgecount/live/web/page/index.html
 
 echo "== From a local git URL, on the workstation's libraries: export a starter"
-"$root/.venv/bin/python" -m pip install --quiet --no-deps --target from-git "git+file://$root"
+"$root/.venv/bin/python" -m pip install --quiet --no-deps --target from-git "git+file://$root@$commit"
 test -f from-git/edgecount/py.typed
-PYTHONPATH=from-git "$root/.venv/bin/python" - <<'END'
+workstation=(env "PYTHONPATH=$work/from-git" "$root/.venv/bin/python")
+mkdir pictures
+"${workstation[@]}" - <<'END'
 import edgecount
 from edgecount.evaluation.scenes import generated_scene
 
 assert "from-git" in edgecount.__file__
-generated_scene((400, 300), seed=7).save("photo.png")
+generated_scene((640, 480), seed=7).save("pictures/scene.png")
 END
-PYTHONPATH=from-git "$root/.venv/bin/python" -m edgecount export crowd --output bundle
+if [ "$data" ]; then
+    cp "$data"/ShanghaiTech/part_B_final/test_data/images/IMG_{1..10}.jpg pictures
+fi
+"${workstation[@]}" -m edgecount export crowd --output bundle --precision fp32 >/dev/null
 
-echo "== From a wheel, with NumPy 1.26 and no torch: count and watch"
-"$python" -m venv lean
-lean/bin/python -m pip install --quiet --upgrade pip
-lean/bin/pip wheel --quiet --no-deps --wheel-dir . "git+file://$root"
-wheel=$(echo edgecount-*.whl)
-lean/bin/pip install --quiet "${wheel}[cpu]" 'numpy==1.26.*'
-du -sm lean/lib
+echo "== Both must count the same"
+# Prints one line per picture from count, then one from watch.
+counts() {
+    local options=(--backend onnxruntime-cpu --format jsonl)
+    {
+        "$@" count bundle pictures/* "${options[@]}"
+        for picture in pictures/*; do "$@" watch bundle "$picture" "${options[@]}"; done
+    } | "$device/python" -c 'import json, sys
+for line in map(json.loads, sys.stdin): print(line.get("source") or line["camera"], line["count"])'
+}
 # Without a network, where the system lets a user take it away.
 offline=(unshare --net --map-root-user)
 "${offline[@]}" true 2>/dev/null || { echo "(with the network still there)"; offline=(env); }
-"${offline[@]}" lean/bin/edgecount count bundle photo.png
-if lean/bin/edgecount watch bundle photo.png 2>refusal; then exit 1; fi
-grep -F "'.[live]'" refusal
-lean/bin/pip install --quiet "${wheel}[cpu,live]" 'numpy==1.26.*'
-"${offline[@]}" lean/bin/edgecount watch bundle photo.png --video drawn
-test -f lean/lib/python*/site-packages/edgecount/live/web/page/index.html
+counts "${workstation[@]}" -m edgecount >workstation.txt
+counts "${offline[@]}" "$device/edgecount" >device.txt
+diff --side-by-side --width 64 workstation.txt device.txt
+test "$(grep -cE ' [1-9][0-9.]*$' device.txt)" = $((2 * $(find pictures -type f | wc -l)))
+"${offline[@]}" "$device/edgecount" watch bundle pictures/scene.png --video drawn
+test -n "$(find drawn -type f -size +0)"
 
 echo "== Wheels for aarch64, up to Ubuntu 22.04's glibc"
 platforms=(--platform manylinux2014_aarch64)
 for minor in $(seq 17 35); do platforms+=(--platform "manylinux_2_${minor}_aarch64"); done
-for extras in cpu,live jetpack6,live; do
-    lean/bin/pip install --quiet --dry-run --ignore-installed --target unused --only-binary :all: \
-        "${platforms[@]}" "${wheel}[$extras]"
-done
+"$root/.venv/bin/python" -m pip --python "$device/python" install --quiet --dry-run \
+    --ignore-installed --target unused --only-binary :all: "${platforms[@]}" './clone[jetpack6,live]'
 echo "All installs work."
