@@ -1,0 +1,172 @@
+"""Measure the figures of the check for views that cannot be counted. Run it from the repository.
+
+python -m scripts.score_visibility good DATA
+python -m scripts.score_visibility spoiled DATA
+python -m scripts.score_visibility counts BUNDLE DATA
+python -m scripts.score_visibility speed
+
+DATA is the folder that EDGECOUNT_DATA names for the tests.
+"""
+
+import collections
+import json
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+import typer
+from PIL import Image
+
+from edgecount import Counter
+from edgecount.evaluation.scenes import generated_scene
+from edgecount.live.visibility import PLAIN_VIEW_HINT, VisibilityCheck
+from edgecount.runtime.images import read_picture, require_pictures
+from tests.live import spoiled_views as views
+
+app = typer.Typer(add_completion=False)
+
+STREETS = "ShanghaiTech/part_B_final/test_data/images"
+# The thresholds were chosen on these, and on the training split of training-objects/objects.
+CHOSEN_ON = (
+    "ShanghaiTech/part_A_final/train_data/images",
+    "ShanghaiTech/part_B_final/train_data/images",
+    "bus-platform/first-day",
+    "near-heads/train",
+    "no-people/train",
+    "training-objects/backgrounds",
+)
+HELD_OUT = (STREETS, "bus-platform/later-day", "near-heads/val", "no-people/val", "unseen-objects")
+SIZES = ((640, 360), (1024, 576), (1280, 720), (1920, 1080), (2560, 1440))
+
+
+def enlarged(picture: Image.Image) -> Image.Image:
+    return picture.resize((2 * picture.width, 2 * picture.height), Image.Resampling.BICUBIC)
+
+
+def good_views(data: Path) -> Iterator[tuple[str, str, av.VideoFrame]]:
+    """The folder or video, the name within it, and the frame."""
+    photos = {name: require_pictures(data / name) for name in CHOSEN_ON + HELD_OUT}
+    objects = data / "training-objects/objects"
+    splits = json.loads((objects / "Train_Test_Val_FSC_147.json").read_text())
+    for split in ("train", "val"):
+        paths = [objects / "images_384_VarV2" / name for name in splits[split]]
+        photos[f"training-objects/objects, {split}"] = paths
+    for folder, paths in photos.items():
+        for path in paths:
+            yield folder, path.name, av.VideoFrame.from_image(read_picture(path))
+    for path in sorted([*data.glob("video/*.mp4"), *data.glob("video/*.avi")]):
+        with av.open(str(path)) as video:
+            for index, frame in enumerate(video.decode(video=0)):
+                yield f"video/{path.name}", str(index), frame
+
+
+@app.command()
+def good(data: Path, names: bool = False) -> None:
+    """False alarms on every photo and frame. With --names, each is listed."""
+    check, plain_check = VisibilityCheck(), VisibilityCheck(plain_view=True)
+    table: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for folder, name, frame in good_views(data):
+        picture = frame.to_image()
+        reasons = {
+            "as it is": check.problem(frame),
+            "half light": check.problem(av.VideoFrame.from_image(picture.point(lambda v: v // 2))),
+            "enlarged 2x": check.problem(av.VideoFrame.from_image(enlarged(picture))),
+            "plain_view": plain_check.problem(frame),
+        }
+        table[folder].update({"views": 1} | {way: int(bool(r)) for way, r in reasons.items()})
+        if names and any(reasons.values()):
+            print(folder, name, {way: short(r) for way, r in reasons.items() if r})
+    for kind, is_video in (("all photos", False), ("all frames", True)):
+        rows = [row for name, row in table.items() if name.startswith("video/") == is_video]
+        print(kind, dict(sum(rows, collections.Counter())))
+    for folder, row in table.items():
+        print(folder, dict(row))
+
+
+def short(reason: str | None) -> str:
+    return (reason or "counted").removesuffix(PLAIN_VIEW_HINT)
+
+
+def scene_of(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """Cropped, or mirrored at its edges, to that size. Enlarging it would blur it."""
+    light = views.light_of(read_picture(path))[: size[1], : size[0]]
+    missing = (0, size[1] - light.shape[0]), (0, size[0] - light.shape[1]), (0, 0)
+    return np.pad(light, missing, "symmetric")
+
+
+@app.command()
+def spoiled(data: Path, frames: int = 120, seed: int = 1) -> None:
+    """The reasons for generated faults, with noise, compression and a caption, at five sizes."""
+    random, check = np.random.default_rng(seed), VisibilityCheck()
+    folders = [require_pictures(data / name) for name in HELD_OUT if name != "unseen-objects"]
+    # With the most noise, in levels: auto-gain raises it when little light arrives.
+    faults: dict[str, tuple[Callable, float]] = {f.__name__: (f, 14) for f in views.COVERS}
+    faults |= {fault.__name__: (fault, 4) for fault in views.GLARES}
+    for blur, sizes in ((views.gaussian_blur, (2, 3, 5, 12)), (views.disc_blur, (6, 10))):
+        for size in sizes:
+            faults[f"{blur.__name__} {size}"] = (lambda s, _, b=blur, size=size: b(s, size), 6)
+    for share in (0.15, 0.1, 0.05):
+        faults[f"light {share}"] = (lambda scene, _, share=share: share * scene, 8)
+    faults["no fault"] = (lambda scene, _: scene, 12)
+    for name, (fault, noise) in faults.items():
+        reasons: collections.Counter[str] = collections.Counter()
+        for index in range(frames):
+            paths = folders[random.integers(len(folders))]
+            scene = scene_of(paths[random.integers(len(paths))], SIZES[index % len(SIZES)])
+            frame = views.filmed(
+                fault(scene, random),
+                random,
+                noise=random.uniform(0, noise),
+                grain=int(random.integers(1, 4)),
+                caption=index % 2 == 1,
+                codec=(None, "h264", "mjpeg")[index % 3],
+            )
+            reasons[short(check.problem(frame))] += 1
+        print(f"{name}: {frames - reasons['counted']} of {frames} refused", dict(reasons))
+
+
+@app.command()
+def counts(bundle: Path, data: Path, photos: int = 10) -> None:
+    """How much of the count is left as a fault grows, and how many of the photos are refused."""
+    random, check = np.random.default_rng(0), VisibilityCheck()
+    paths = require_pictures(data / STREETS)
+    scenes = [
+        views.light_of(read_picture(path)) for path in paths[:: len(paths) // photos][:photos]
+    ]
+    faults = {
+        "light": (lambda scene, share: share * scene, (1, 0.3, 0.2, 0.15)),
+        "Gaussian blur": (views.gaussian_blur, (1.5, 2, 2.5, 3)),
+        "contrast under glare": (
+            lambda scene, share: 250 - share * (250 - scene),
+            (0.25, 0.2, 0.15),
+        ),
+        "exposure": (lambda scene, gain: gain * scene, (3, 5, 8)),
+    }
+    whole = None
+    with Counter(bundle) as counter:
+        for name, (fault, amounts) in faults.items():
+            for amount in amounts:
+                frames = [views.filmed(fault(scene, amount), random) for scene in scenes]
+                count = sum(counter.count(frame.to_image()).count for frame in frames)
+                whole = whole or count
+                refused = sum(bool(check.problem(frame)) for frame in frames)
+                print(f"{name} {amount}: {count / whole:.0%} of {whole}, {refused} refused")
+
+
+@app.command()
+def speed() -> None:
+    """CPU time per frame. Sixteen frames take turns, so that large ones are not in the cache."""
+    check, scene = VisibilityCheck(), generated_scene((1920, 1080), seed=0)
+    for size in ((640, 360), (1920, 1080), (3840, 2160)):
+        picture = scene.resize(size)
+        for name in ("yuv420p", "nv12", "yuyv422", "yuv420p10le", "rgb24"):
+            frames = [av.VideoFrame.from_image(picture).reformat(format=name) for _ in range(16)]
+            start = time.process_time()
+            reasons = [check.problem(frame) for frame in 10 * frames]
+            print(size, name, f"{1000 * (time.process_time() - start) / len(reasons):.2f} ms")
+
+
+if __name__ == "__main__":
+    app()
