@@ -5,22 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from edgecount.calibration.drift import Case, measure_drifts
+from edgecount.calibration.remeasuring import Remeasured, graph_fields, remeasure, with_pipeline
 from edgecount.evaluation.samples import Sample
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.engines.supply import EngineRequest
 from edgecount.runtime.errors import BundleError, DataError, UsageError
 from edgecount.runtime.families.base import Overrides
 from edgecount.runtime.families.cltr import CltrPipeline
 from edgecount.runtime.images import read_picture, upright_size
-from edgecount.runtime.manifest import Graph, Manifest
+from edgecount.runtime.manifest import Manifest
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.selection import BACKENDS, open_backend, open_request
+from edgecount.runtime.selection import open_backend
 
 LEAST_PICTURES = 10
 _SCALES = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
@@ -30,8 +29,16 @@ _THRESHOLDS = np.arange(0.15, 0.65, 0.01).round(2).tolist()
 _COUNT_SCALES = np.geomspace(0.2, 5, 401).round(4).tolist()
 
 Settings = dict[str, float]
-Table = tuple[list[Settings], NDArray[np.float64]]
-"""Settings to choose from, the present ones first, and their counts as (settings, pictures)."""
+
+
+@dataclass(frozen=True)
+class Table:
+    settings: list[Settings]
+    """Those to choose from, the present ones first."""
+    counts: NDArray[np.float64]
+    """(settings, pictures)"""
+    low_counts: int = 0
+    """How many of the counts at the present settings may be low."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Fit:
     before: float
     after: float
     """Mean absolute errors; after, each picture is counted with what the others chose."""
+    low_counts: int
+    """How many of the counts behind `before` may be low."""
 
     @property
     def is_better(self) -> bool:
@@ -51,8 +60,8 @@ class Fit:
 @dataclass(frozen=True)
 class Calibration:
     fits: list[Fit]
-    dropped: list[Graph]
-    """Approximate graphs that are not known to keep their budget under the new settings."""
+    graphs: list[Remeasured]
+    """The approximate graphs whose drift was not known at the settings that now hold."""
 
 
 def calibrate(bundle: Bundle, samples: list[Sample], progress: Progress = SILENT) -> Calibration:
@@ -72,25 +81,28 @@ def calibrate(bundle: Bundle, samples: list[Sample], progress: Progress = SILENT
     tabulate = _tabulate_points if isinstance(pipeline, CltrPipeline) else _tabulate_density
     with open_backend(bundle.exact(), None, None, progress) as backend:
         fits = [
-            _fit(name, *tabulate(bundle, backend, name, own, progress), [s.count for s in own])
+            _fit(name, tabulate(bundle, backend, name, own, progress), [s.count for s in own])
             for name, own in by_class.items()
         ]
-        if not (better := [fit for fit in fits if fit.is_better]):
-            return Calibration(fits, [])
-        graphs = bundle.manifest.graphs
-        if pipeline.fixed_class:
-            graphs = _still_within_budget(bundle, backend, better[0].settings, samples, progress)
-    bundle.changed(_storing(bundle, better, graphs))
-    kept = [(str(graph), graph.targets) for graph in graphs]
-    return Calibration(fits, [g for g in bundle.manifest.graphs if (str(g), g.targets) not in kept])
+        better, manifest = [fit for fit in fits if fit.is_better], bundle.manifest
+        # A factor on a class's count changes no drift, but another scale or threshold does.
+        if better and pipeline.fixed_class:
+            manifest = with_pipeline(manifest, replace(pipeline, **better[0].settings))
+        pictures = [sample.path for sample in samples]
+        graphs = remeasure(Bundle(bundle.path, manifest), backend, pictures, progress)
+    if better or any(graph.drift for graph in graphs):
+        fields = {"pipeline": manifest.pipeline, **graph_fields(manifest, graphs)}
+        bundle.changed(_storing(bundle, better, fields))
+    return Calibration(fits, graphs)
 
 
-def _fit(name: str, settings: list[Settings], counts: NDArray[Any], true: list[float]) -> Fit:
-    errors = np.abs(counts - true)
+def _fit(name: str, table: Table, true: list[float]) -> Fit:
+    errors = np.abs(table.counts - true)
     totals = errors.sum(axis=1)
     chosen_without = (totals[:, None] - errors).argmin(axis=0)
     after = errors[chosen_without, np.arange(len(true))].mean()
-    return Fit(name, len(true), settings[totals.argmin()], float(errors[0].mean()), float(after))
+    best, before = table.settings[totals.argmin()], errors[0].mean()
+    return Fit(name, len(true), best, float(before), float(after), table.low_counts)
 
 
 def _tabulate_points(
@@ -104,6 +116,7 @@ def _tabulate_points(
     scales = list(dict.fromkeys((present.scale, *affordable)))
     thresholds = list(dict.fromkeys((present.threshold, *_THRESHOLDS)))
     counts = np.empty((len(scales), len(thresholds), len(samples)))
+    low_counts = 0
     for index, sample in enumerate(progress.track("Counting at every scale", samples)):
         image = read_picture(sample.path)
         for row, scale in zip(counts, scales, strict=True):
@@ -112,7 +125,9 @@ def _tabulate_points(
             for column, threshold in enumerate(thresholds):
                 pipeline = present.adjusted(Overrides(threshold, scale=scale))
                 if (scale, threshold) == (present.scale, present.threshold):
-                    row[column, index] = pipeline.complete(image, tiles, outputs, backend.run).count
+                    found = pipeline.complete(image, tiles, outputs, backend.run)
+                    row[column, index] = found.count
+                    low_counts += found.may_be_low
                 elif pipeline.full_tiles(outputs).any():
                     # A setting that fills a tile is no good one, and costly to try.
                     row[column, index] = np.nan
@@ -121,7 +136,7 @@ def _tabulate_points(
     settings = [{"scale": s, "threshold": t} for s in scales for t in thresholds]
     table = counts.reshape(len(settings), -1)
     usable = np.flatnonzero(np.isfinite(table).all(axis=1))
-    return [settings[row] for row in usable], table[usable]
+    return Table([settings[row] for row in usable], table[usable], low_counts)
 
 
 def _tabulate_density(
@@ -133,42 +148,19 @@ def _tabulate_density(
         for sample in progress.track(f"Counting {name}", samples)
     ]
     factors = [bundle.count_scale(name), *_COUNT_SCALES]
-    return [{"count_scale": factor} for factor in factors], np.outer(factors, raw)
-
-
-def _still_within_budget(
-    bundle: Bundle, exact: Backend, settings: Settings, samples: list[Sample], progress: Progress
-) -> list[Graph]:
-    """Another scale and threshold make another drift. It is measured against the exact graph."""
-    if (budget := bundle.manifest.max_drift) is None:
-        return bundle.manifest.graphs
-    pipeline = msgspec.structs.replace(bundle.manifest.pipeline, **settings)
-    cases = [Case(sample.path) for sample in samples]
-    expected = [pipeline.count(read_picture(case.path), exact.run).count for case in cases]
-    kept = list(bundle.exact().manifest.graphs)
-    # A graph for another kind of device would be measured wrongly here, and so is not kept.
-    for graph in bundle.approximate_graphs(BACKENDS[exact.name].target):
-        tiling = pipeline.with_tiling(graph.shortcuts.tiling)
-        with open_request(bundle, exact.name, EngineRequest(graph=graph), progress) as backend:
-            (drift,) = measure_drifts(backend, [tiling], cases, expected, budget, progress)
-        if drift.keeps(budget):
-            kept.append(msgspec.structs.replace(graph, drift=drift.share))
-    return kept
+    return Table([{"count_scale": factor} for factor in factors], np.outer(factors, raw))
 
 
 def _storing(
-    bundle: Bundle, fits: list[Fit], graphs: list[Graph]
+    bundle: Bundle, fits: list[Fit], fields: dict[str, Any]
 ) -> Callable[[Manifest], dict[str, Any]]:
+    """The change that stores `fields` and the fits of single classes."""
     settings = {fit.class_name: fit.settings for fit in fits}
 
     def change(now: Manifest) -> dict[str, Any]:
-        if (now.pipeline, now.graphs) != (bundle.manifest.pipeline, bundle.manifest.graphs):
+        if any(getattr(now, name) != getattr(bundle.manifest, name) for name in fields):
             raise BundleError(f"{bundle.path}: was changed meanwhile; repeat the command")
-        replace = msgspec.structs.replace
-        return {
-            "pipeline": replace(now.pipeline, **settings.get(now.pipeline.fixed_class or "", {})),
-            "classes": [replace(entry, **settings.get(entry.name, {})) for entry in now.classes],
-            "graphs": graphs,
-        }
+        classes = [replace(entry, **settings.get(entry.name, {})) for entry in now.classes]
+        return fields | {"classes": classes}
 
     return change

@@ -1,10 +1,13 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from edgecount.cli.options import BundlePath, LabelledData
 from edgecount.cli.terminal import PROGRESS, print_table, say
 from edgecount.runtime.bundle import Bundle
+
+if TYPE_CHECKING:
+    from edgecount.calibration.remeasuring import Remeasured
 
 
 def calibrate(
@@ -34,7 +37,28 @@ def calibrate(
             for fit in calibration.fits
         ),
     )
-    for graph in calibration.dropped:
-        say(f"Dropped {graph} for a {graph.targets[0].upper()}: not shown to keep its drift now.")
-    if calibration.dropped:
-        say("Export into this folder again to search anew; that keeps the fit.")
+    for fit in calibration.fits:
+        if fit.low_counts:
+            say(f"Before, {fit.low_counts} of the counts may be low: too crowded for the model.")
+    if calibration.graphs:
+        _print_graphs(calibration.graphs)
+
+
+def _print_graphs(graphs: list["Remeasured"]) -> None:
+    say("The approximate graphs at the fitted settings:")
+    print_table(
+        ("for", "graph", "drift", "verdict"),
+        (
+            (each.graph.targets[0], str(each.graph), str(each.drift or "unknown"), each.verdict)
+            for each in graphs
+        ),
+    )
+    if any(each.is_within_budget for each in graphs):
+        say("Run 'edgecount build' to time the kept graphs; until then the exact graph counts.")
+    if not all(each.drift for each in graphs):
+        say(
+            "A graph that is set aside stays in the bundle, but is not chosen automatically. "
+            "To measure it, repeat this command on the device that will run it."
+        )
+    if not all(each.is_within_budget for each in graphs):
+        say("Exporting into this folder again searches anew for every device, and keeps the fit.")

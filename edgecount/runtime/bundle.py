@@ -1,5 +1,6 @@
 """A bundle on disk: the folder that is all a device needs."""
 
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from edgecount.runtime.manifest import (
 
 MANIFEST = "manifest.json"
 REFERENCE = "reference.safetensors"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,15 @@ class Bundle:
 
     def graph(self, precision: str, target: str) -> Graph:
         """The one that takes no shortcut. `target` is "cpu" or "gpu"."""
-        for graph in self.manifest.graphs:
+        unmeasured = self.unmeasured_graphs(target)
+        for graph in (*self.manifest.graphs, *unmeasured):
             if graph.precision == precision and target in graph.targets and not graph.shortcuts:
+                if graph in unmeasured:
+                    _log.warning(
+                        "%s: the drift of %s is not known at the calibrated settings; "
+                        "'edgecount calibrate' on this device measures it",
+                        *(self.path, graph),
+                    )
                 return graph
         raise BundleError(
             f"{self.path}: has no {precision} graph for a {target.upper()}; "
@@ -97,6 +107,9 @@ class Bundle:
 
     def approximate_graphs(self, target: str) -> list[Graph]:
         return [g for g in self.manifest.graphs if g.is_approximate and target in g.targets]
+
+    def unmeasured_graphs(self, target: str) -> list[Graph]:
+        return [graph for graph in self.manifest.unmeasured_graphs if target in graph.targets]
 
     def exact(self) -> "Bundle":
         """Without the approximate graphs, whose drift holds for the bundle's own settings only."""

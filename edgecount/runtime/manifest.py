@@ -88,6 +88,8 @@ class TextClass(msgspec.Struct, frozen=True):
     """512 little-endian float32 values of unit length; base64 in the file."""
     count_scale: Annotated[float, msgspec.Meta(gt=0, le=100)] = 1.0
     """The factor on the density that `calibrate` fitted."""
+    named_at_export: bool = False
+    """It came from `--classes`, so a later export that does not name it leaves it out."""
 
     @property
     def vector(self) -> NDArray[np.float32]:
@@ -105,6 +107,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     max_batch: Annotated[int, msgspec.Meta(ge=1, le=MAX_BATCH)]
     source: Source
     graphs: Annotated[list[Graph], msgspec.Meta(min_length=1)]
+    unmeasured_graphs: list[Graph] = []
+    """Approximate graphs whose drift is not known at the pipeline's present settings.
+
+    They are apart from `graphs` so that no reader, of any version, takes one unasked.
+    """
     reference: StoredFile
     text_tower: TextTower | None = None
     pluralise: bool = True

@@ -6,7 +6,9 @@ from edgecount import Counter
 from edgecount.calibration import site
 from edgecount.evaluation.layouts import read_dataset
 from edgecount.evaluation.scenes import generated_scene
+from edgecount.runtime import contest
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.families.base import Overrides
 from edgecount.runtime.images import read_picture
 from tests.support import run_in_process_of_its_own, shared_data
 
@@ -52,14 +54,14 @@ def test_a_site_with_larger_heads_gets_its_scale(edgecount, crowd, tmp_path, few
     stored = (crowd / "manifest.json").read_bytes()
     assert "not better" in edgecount("calibrate", crowd, data).out
     assert (crowd / "manifest.json").read_bytes() == stored
-    assert "keeping" in edgecount("export", "crowd", "--output", crowd, "--precision", "fp32").err
+    assert "Kept" in edgecount("export", "crowd", "--output", crowd, "--precision", "fp32").out
     assert Bundle.open(crowd).manifest.pipeline == pipeline
 
 
 def test_a_fit_to_noise_is_not_called_better():
     counts = 100 + np.random.default_rng(0).normal(0, 20, (3000, 10))
     counts[0] = 100 + np.resize([9, -9], 10)
-    fit = site._fit("people", [{"n": n} for n in range(3000)], counts, [100] * 10)
+    fit = site._fit("people", site.Table([{"n": n} for n in range(3000)], counts), [100] * 10)
     assert fit.settings != {"n": 0} and not fit.is_better
 
 
@@ -80,17 +82,101 @@ def test_a_class_gets_its_own_count_scale_without_torch(small, photo, tmp_path):
     assert apples.count == before[1].count
 
 
-def test_graphs_that_drift_under_the_new_settings_are_dropped(
-    edgecount, fast_crowd, tmp_path, monkeypatch
-):
+@pytest.fixture(scope="session")
+def site_of_a_lower_threshold(once, exported_crowd):
+    def write(folder):
+        scenes = [generated_scene((256, 256), seed) for seed in range(10)]
+        with Counter(exported_crowd, threshold=0.2) as counter:
+            labelled(folder, scenes, [counter.count(scene).count for scene in scenes])
+
+    return once("lower-threshold", write)
+
+
+@pytest.fixture
+def calibrate_fast(edgecount, fast_crowd, site_of_a_lower_threshold, monkeypatch):
+    """Returns a function that calibrates `fast_crowd`, and gives the output and the bundle."""
     monkeypatch.setattr(site, "_SCALES", ())
+    monkeypatch.setattr(site, "_THRESHOLDS", [0.2])
+
+    def run():
+        outcome = edgecount("calibrate", fast_crowd, site_of_a_lower_threshold)
+        assert outcome.status == 0, outcome.err
+        return outcome.out, Bundle.open(fast_crowd)
+
+    return run
+
+
+def labels(graphs):
+    return sorted(map(str, graphs))
+
+
+def test_graphs_that_drift_under_the_new_settings_are_dropped(calibrate_fast, fast_crowd):
     Bundle.open(fast_crowd).changed(lambda _: {"max_drift": 1e-6})
-    scenes = [generated_scene((256, 256), seed) for seed in range(10)]
-    with Counter(fast_crowd, threshold=0.2) as counter:
-        counts = [counter.count(scene).count for scene in scenes]
-    outcome = edgecount("calibrate", fast_crowd, labelled(tmp_path / "site", scenes, counts))
-    assert "Dropped fp32 with scale" in outcome.out
-    assert not any(graph.shortcuts for graph in Bundle.open(fast_crowd).manifest.graphs)
+    said, bundle = calibrate_fast()
+    assert "dropped: drifts too much" in said
+    assert not any(graph.shortcuts for graph in bundle.manifest.graphs)
+    assert not bundle.unmeasured_graphs("cpu")
+
+
+def test_a_gpus_graphs_wait_until_a_gpu_has_measured_them(
+    calibrate_fast, edgecount, fast_crowd, install_stand_ins, monkeypatch
+):
+    def chosen(**options):
+        with Counter(fast_crowd, **options) as counter:
+            return counter.backend, counter.precision, counter.shortcuts
+
+    def with_two_graphs_each(now):
+        wanted = ("fp32", "fp16", "int8", "fp32 with scale 0.93", "fp16 with scale 0.93")
+        return {"graphs": [g for g in now.graphs if str(g) in wanted], "max_drift": 1.0}
+
+    before = Bundle.open(fast_crowd).changed(with_two_graphs_each)
+    said, on_cpu = calibrate_fast()
+    assert "set aside" in said and on_cpu.manifest.pipeline.threshold == 0.2
+    assert labels(on_cpu.approximate_graphs("cpu")) == labels(before.approximate_graphs("cpu"))
+    assert labels(on_cpu.unmeasured_graphs("gpu")) == labels(before.approximate_graphs("gpu"))
+    # What a reader that knows only `graphs` finds for a GPU: the exact ones, with no old figure.
+    assert [(str(g), g.drift) for g in on_cpu.manifest.graphs if "gpu" in g.targets] == [
+        ("fp32", None),
+        ("fp16", None),
+    ]
+    assert {graph.drift for graph in on_cpu.manifest.unmeasured_graphs} == {None}
+
+    install_stand_ins("10.3")
+    named = edgecount("build", fast_crowd, "--precision", "int8", "--max-batch", 2)
+    assert named.status == 0 and "drift of int8 is not known" in named.err
+    assert chosen() == ("tensorrt", "fp16", "")
+    said, on_gpu = calibrate_fast()
+    assert "not better" in said and not on_gpu.manifest.unmeasured_graphs
+    assert on_gpu.approximate_graphs("cpu") == on_cpu.approximate_graphs("cpu")
+    assert all(graph.drift is not None for graph in on_gpu.approximate_graphs("gpu"))
+    monkeypatch.setattr(contest, "_seconds_per_frame", lambda _, b: 1 + (b.precision != "int8"))
+    edgecount("build", fast_crowd, "--max-batch", 2)
+    assert chosen() == ("tensorrt", "int8", "")
+
+
+def test_a_gpu_sets_aside_a_cpus_graphs_and_an_engine_that_fails(
+    calibrate_fast, fast_crowd, install_stand_ins
+):
+    before = Bundle.open(fast_crowd).changed(
+        lambda now: {"graphs": [graph for graph in now.graphs if not graph.shortcuts]}
+    )
+    gpu = install_stand_ins("10.3")
+    gpu.tensorrt.faults = {"int8": lambda outputs: {k: 0 * v for k, v in outputs.items()}}
+    _, bundle = calibrate_fast()
+    assert bundle.manifest.pipeline.threshold == 0.2
+    for target in ("cpu", "gpu"):
+        (graph,) = bundle.unmeasured_graphs(target)
+        assert graph.file == before.graph("int8", target).file
+        assert not bundle.approximate_graphs(target)
+
+
+def test_counts_that_may_be_low_are_named(edgecount, crowd, tmp_path, monkeypatch):
+    monkeypatch.setattr(site, "_SCALES", ())
+    Bundle.open(crowd).changed(lambda now: {"pipeline": now.pipeline.adjusted(Overrides(1e-9))})
+    data = labelled(
+        tmp_path / "site", [generated_scene((256, 256), 0).resize((64, 64))] * 10, [5] * 10
+    )
+    assert "10 of the counts may be low" in edgecount("calibrate", crowd, data).out
 
 
 def test_too_little_data_is_refused(edgecount, crowd, tmp_path):

@@ -65,6 +65,7 @@ def test_a_manifest_of_format_1_opens_whole_and_survives_a_change(family, tmp_pa
     assert all(graph.pop("shortcuts") == {} for graph in after["graphs"])
     assert after["pipeline"].pop("scale", 1) == 1 and after["pipeline"].pop("least_step", 0) == 0
     assert all(entry.pop("count_scale") == 1 for entry in after["classes"])
+    assert not any(entry.pop("named_at_export") for entry in after["classes"])
     assert {key: after[key] for key in before} == before | {"format": FORMAT}
 
 
