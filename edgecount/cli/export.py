@@ -23,7 +23,10 @@ def export(
     output: Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder to write.")],
     classes: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAMES", help="What VLCounter counts: apples,bottles."),
+        typer.Option(
+            metavar="NAMES",
+            help="What VLCounter counts: apples,bottles. Default: what BUNDLE counts.",
+        ),
     ] = None,
     precision: Annotated[
         str, typer.Option(metavar="LIST", help="The graphs to write: fp32, fp16, int8.")
@@ -45,7 +48,10 @@ def export(
             help="An authors' benchmark rule: jhu, nwpu, nwpu-test; fsc147, carpk, pucpr.",
         ),
     ] = None,
-    plural: Annotated[bool, typer.Option(help="Put class names into the plural for CLIP.")] = True,
+    plural: Annotated[
+        bool | None,
+        typer.Option(help="Put class names into the plural for CLIP. Default: yes, for new names."),
+    ] = None,
 ) -> None:
     """Turn a checkpoint into a verified bundle, and build its engine if there is a GPU."""
     from edgecount.export.exporter import export_bundle
@@ -57,6 +63,8 @@ def export(
     bundle, report = export_bundle(model, output, options, PROGRESS)
     manifest = bundle.manifest
     say(f"Wrote {output}: {manifest.pipeline.family}, counting {', '.join(bundle.classes)}.")
+    for sentence in report.inheritance:
+        say(sentence)
     for entry in manifest.classes:
         if entry.phrase != entry.name:
             say(f"CLIP reads '{entry.name}' as '{entry.phrase}'; --no-plural keeps names as typed.")

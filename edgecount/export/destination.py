@@ -1,10 +1,10 @@
-"""Whether a folder may be replaced by a new bundle, and what the old one hands on."""
+"""Whether a folder may be replaced by a new bundle."""
 
 from pathlib import Path
 
-from edgecount.runtime.bundle import MANIFEST, REFERENCE, Bundle
+from edgecount.runtime.bundle import MANIFEST, REFERENCE
 from edgecount.runtime.errors import BundleError
-from edgecount.runtime.manifest import FLOAT_PRECISIONS, PRECISIONS, Manifest, Source
+from edgecount.runtime.manifest import FLOAT_PRECISIONS, PRECISIONS
 
 _ALWAYS_WRITTEN = (MANIFEST, REFERENCE, *(f"model.{name}.onnx" for name in FLOAT_PRECISIONS))
 _ALSO_OURS = (
@@ -12,16 +12,6 @@ _ALSO_OURS = (
     *("reference.*.safetensors", "*.engine", "*.rejected", "*.timing", "*.winner", "*.lock"),
     *(".*.partial", ".DS_Store"),
 )
-
-
-def earlier_manifest(output: Path, source: Source) -> Manifest | None:
-    """Of a bundle there from the same checkpoint, whose calibration is worth keeping."""
-    try:
-        manifest = Bundle.open(output).manifest
-    except BundleError:
-        return None
-    is_same = manifest.source.sha256 == source.sha256 and not manifest.pipeline.protocol
-    return manifest if is_same else None
 
 
 def check_replaceable(output: Path) -> None:

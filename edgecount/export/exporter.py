@@ -1,6 +1,5 @@
 """From a checkpoint to a verified bundle, which is written whole or not at all."""
 
-import logging
 import statistics
 import tempfile
 from contextlib import ExitStack
@@ -15,10 +14,11 @@ from edgecount.calibration.cases import Cases, make_cases
 from edgecount.calibration.drift import INT8_LIMIT, LEAST_OBJECTS, calibration_rows
 from edgecount.calibration.interpreter import Interpreter
 from edgecount.export.approximation import search_int8, search_less_work, store_graphs
-from edgecount.export.destination import check_replaceable, earlier_manifest
+from edgecount.export.destination import check_replaceable
 from edgecount.export.forms import DEPLOYMENT_FORMS
 from edgecount.export.graphs import Network, trace, write_graph
 from edgecount.export.half_precision import to_fp16
+from edgecount.export.inheritance import Inheritance
 from edgecount.export.options import ExportOptions, checked_pictures
 from edgecount.export.search import Search, Trial
 from edgecount.export.steadiness import Shaker
@@ -41,8 +41,6 @@ from edgecount.runtime.manifest import (
 )
 from edgecount.runtime.progress import SILENT, Progress
 
-_log = logging.getLogger(__name__)
-
 
 @dataclass
 class Report:
@@ -54,6 +52,8 @@ class Report:
     """Of the exact graphs, by precision."""
     trials: list[Trial] = field(default_factory=list)
     kept: list[Trial] = field(default_factory=list)
+    inheritance: list[str] = field(default_factory=list)
+    """Sentences on what was kept of the bundle that was replaced, and what was dropped."""
 
 
 def export_bundle(
@@ -64,14 +64,15 @@ def export_bundle(
     probe_cpu()
     try:
         checkpoint = load_checkpoint(model)
-        earlier = None if options.protocol else earlier_manifest(output, checkpoint.source)
-        job = _Job(checkpoint, options, pictures, earlier, progress)
+        inheritance = Inheritance(output, checkpoint, options)
+        job = _Job(checkpoint, options, pictures, inheritance, progress)
         with new_folder(output) as folder:
-            write_manifest(folder, job.write(folder))
+            write_manifest(folder, manifest := job.write(folder))
             check_replaceable(output)
+            inheritance.check_unchanged()
     except (ParityError, NonFiniteError) as error:
         raise ParityError(f"{model}: nothing was written: {error}") from error
-    return Bundle.open(output), job.report
+    return Bundle.open(output), replace(job.report, inheritance=inheritance.account(manifest))
 
 
 class _Job:
@@ -80,18 +81,15 @@ class _Job:
         checkpoint: Checkpoint,
         options: ExportOptions,
         pictures: list[Path],
-        earlier: Manifest | None,
+        inheritance: Inheritance,
         progress: Progress,
     ) -> None:
         self._checkpoint, self._options, self._progress = checkpoint, options, progress
-        fresh = _pipeline(checkpoint, options.protocol)
-        self._pipeline = pipeline = earlier.pipeline if earlier else fresh
-        self._scales = {c.phrase: c.count_scale for c in earlier.classes} if earlier else {}
-        if pipeline != fresh or set(self._scales.values()) - {1}:
-            _log.info("keeping what 'edgecount calibrate' fitted; a new folder starts without it")
+        self._inheritance = inheritance
+        self._pipeline = pipeline = inheritance.pipeline(_pipeline(checkpoint, options.protocol))
         self._pytorch = TorchBackend(checkpoint.family, checkpoint.network, pipeline, max_batch=1)
         with progress.bar("Running PyTorch"):
-            self._texts = embed_texts(checkpoint, pipeline, options)
+            self._texts = embed_texts(checkpoint, pipeline, options, inheritance.earlier)
             self._reference = make_reference(self._pytorch, pipeline, self._texts.for_reference)
         cases = make_cases(pictures, self._texts.classes, self._pytorch, pipeline, progress)
         self._cases = Cases.parted(cases)
@@ -112,11 +110,8 @@ class _Job:
             graphs=graphs,
             reference=self._reference.write(folder / REFERENCE),
             text_tower=self._texts.tower,
-            pluralise=options.pluralise,
-            classes=[
-                msgspec.structs.replace(entry, count_scale=self._scales.get(entry.phrase, 1.0))
-                for entry in self._texts.classes
-            ],
+            pluralise=self._texts.pluralise,
+            classes=self._inheritance.with_count_scales(self._texts.classes, self._texts.tower),
         )
         if not options.approximates:
             return manifest
@@ -168,10 +163,13 @@ class _Job:
         for text in texts:
             own = zip(self._cases.held_out, counts, strict=True)
             if (found := sum(count for case, count in own if case.text == text)) < LEAST_OBJECTS:
+                is_inherited = text and not (text.named_at_export and self._options.classes)
+                advice = "; add pictures, or take it out with 'edgecount classes --remove'"
                 raise DataError(
                     f"{self._options.images}: the model finds only {found:.0f} "
                     f"{text.name if text else 'objects'} in the held-out pictures, "
                     f"and drift cannot be measured on fewer than {LEAST_OBJECTS}"
+                    + (advice if is_inherited else "")
                 )
 
     def _search(self, exact: Network, counts: list[float], budget: float, scratch: Path) -> None:

@@ -17,7 +17,8 @@ class ExportOptions:
     images: Path | None = None
     """Pictures to calibrate and compare on. They do not go into the bundle."""
     protocol: str | None = None
-    pluralise: bool = True
+    pluralise: bool | None = None
+    """By default new names are put into the plural, and an earlier bundle's stay as they were."""
     max_drift: float | None = None
     """A share of the count. Without it no work is left out."""
 

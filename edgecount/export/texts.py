@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from edgecount.export.classes import embed_classes
 from edgecount.export.options import ExportOptions
 from edgecount.export.verification import Embeddings
 from edgecount.models.checkpoint import Checkpoint
 from edgecount.models.text import TextEncoder
+from edgecount.runtime.bundle import merged_classes
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import Pipeline
-from edgecount.runtime.manifest import TextClass, TextTower, class_key
+from edgecount.runtime.manifest import Manifest, TextClass, TextTower, class_key
 
 # Texts for the reference cases, which must differ from row to row however few the classes are.
 _REFERENCE_PHRASES = ("balls", "people", "toys", "leaves")
@@ -20,20 +23,44 @@ class Texts:
     tower: TextTower | None = None
     classes: list[TextClass] = field(default_factory=list)
     for_reference: Embeddings = ()
+    pluralise: bool = True
 
 
-def embed_texts(checkpoint: Checkpoint, pipeline: Pipeline, options: ExportOptions) -> Texts:
+def embed_texts(
+    checkpoint: Checkpoint, pipeline: Pipeline, options: ExportOptions, earlier: Manifest | None
+) -> Texts:
+    """`earlier` is the manifest of the bundle that the new one replaces."""
     if pipeline.fixed_class:
         if {class_key(name) for name in options.classes} - {pipeline.fixed_class}:
             raise UsageError(
                 f"{pipeline.family} counts only {pipeline.fixed_class}; drop --classes"
             )
         return Texts()
-    if not options.classes:
+    inherited = earlier.classes if earlier else []
+    if not options.classes and not inherited:
         raise UsageError("this model counts by name: say what with --classes, as in apples,bottles")
     encoder = TextEncoder(checkpoint.text_weights)
-    classes = embed_classes(encoder, options.classes, options.pluralise)
+    pluralise = options.pluralise
+    if pluralise is None:
+        pluralise = earlier.pluralise if earlier and not options.classes else True
+    named = embed_classes(encoder, options.classes, pluralise)
+    names = {entry.name for entry in named}
+    classes = merged_classes(
+        [replace(entry, named_at_export=True) for entry in named],
+        [
+            _embedded_again(encoder, entry, options.pluralise)
+            for entry in inherited
+            if entry.name not in names and not (named and entry.named_at_export)
+        ],
+    )
     # Half of the rows are the user's own classes, where there are that many.
     own = {entry.phrase: entry.vector for entry in classes[: pipeline.default_batch // 2]}
     others = [encoder.embed(phrase) for phrase in _REFERENCE_PHRASES if phrase not in own]
-    return Texts(encoder.identity(), classes, [*own.values(), *others])
+    return Texts(encoder.identity(), classes, [*own.values(), *others], pluralise)
+
+
+def _embedded_again(encoder: TextEncoder, entry: TextClass, pluralise: bool | None) -> TextClass:
+    """The text tower may be another one now. Without `pluralise`, the phrase stays as it is."""
+    pluralise = entry.phrase != entry.name if pluralise is None else pluralise
+    (embedded,) = embed_classes(encoder, [entry.name], pluralise)
+    return replace(embedded, named_at_export=entry.named_at_export)

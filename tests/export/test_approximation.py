@@ -152,13 +152,14 @@ def test_more_layers_stay_in_float_until_int8_keeps_its_limit(
     assert (tmp_path / "b" / "manifest.json").read_text() == manifest
 
 
-def test_every_class_needs_pictures(edgecount, small_vlcounter, tmp_path):
+def test_every_class_needs_pictures(edgecount, small, small_vlcounter, tmp_path):
     (tmp_path / "cars").mkdir()
     for seed in range(6):
         generated_scene((384, 384), seed).save(tmp_path / "cars" / f"{seed}.bmp")
-    options = ("--classes", "cars,pears", "--precision", "fp32,int8", "--images", tmp_path / "cars")
-    outcome = edgecount("export", small_vlcounter, "--output", tmp_path / "b", *options)
-    outcome.assert_refused("only 0 pears")
+    edgecount("classes", small, "--add", "pears")
+    options = ("--classes", "cars", "--precision", "fp32,int8", "--images", tmp_path / "cars")
+    outcome = edgecount("export", small_vlcounter, "--output", small, *options)
+    outcome.assert_refused("only 0 pears", "classes --remove")
 
 
 def test_drift_needs_pictures_that_hold_something(edgecount, scenes, tmp_path):

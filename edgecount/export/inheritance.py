@@ -1,0 +1,124 @@
+"""What a bundle hands on to the one that replaces it, and the account that the user gets."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from edgecount.export.options import ExportOptions
+from edgecount.models.checkpoint import Checkpoint
+from edgecount.runtime.bundle import Bundle, matching_class
+from edgecount.runtime.errors import BundleError
+from edgecount.runtime.families.base import Pipeline
+from edgecount.runtime.manifest import Manifest, TextClass, TextTower
+
+
+class Inheritance:
+    """A fit holds only for the computation that it was made on. Class names outlast that."""
+
+    def __init__(self, output: Path, checkpoint: Checkpoint, options: ExportOptions) -> None:
+        self._output, self._checkpoint, self._options = output, checkpoint, options
+        self.earlier, self._damage = _read(output)
+
+    def pipeline(self, fresh: Pipeline) -> Pipeline:
+        """The earlier bundle's, with its fit, if that still applies."""
+        earlier = self.earlier
+        if earlier is None or earlier.pipeline.protocol or self._why_no_fit(earlier):
+            return fresh
+        return earlier.pipeline
+
+    def with_count_scales(
+        self, classes: list[TextClass], tower: TextTower | None
+    ) -> list[TextClass]:
+        if self.earlier is None or self._why_no_fit(self.earlier, tower):
+            return classes
+        scales = {entry.phrase: entry.count_scale for entry in self.earlier.classes}
+        return [replace(entry, count_scale=scales.get(entry.phrase, 1.0)) for entry in classes]
+
+    def check_unchanged(self) -> None:
+        """An export takes minutes, and what `calibrate` or `classes` stores meanwhile is lost."""
+        if _read(self._output)[0] != self.earlier:
+            raise BundleError(f"{self._output}: was changed meanwhile; repeat the command")
+
+    def account(self, new: Manifest) -> list[str]:
+        """Sentences on what `new` has kept, and what it has dropped and why."""
+        if self._damage:
+            return [f"Dropped any classes and fit of the earlier bundle: {self._damage}."]
+        if (earlier := self.earlier) is None:
+            return []
+        return [
+            *self._of_settings(earlier, new),
+            *self._of_classes(earlier, new),
+            *self._of_count_scales(earlier, new),
+            *self._of_graphs(earlier),
+        ]
+
+    def _why_no_fit(self, earlier: Manifest, tower: TextTower | None = None) -> str | None:
+        if earlier.pipeline.family != self._checkpoint.family.name:
+            return f"the earlier bundle was a {earlier.pipeline.family} model"
+        if earlier.source.sha256 != self._checkpoint.source.sha256:
+            return "the earlier bundle had other weights"
+        if tower and earlier.text_tower and tower.sha256 != earlier.text_tower.sha256:
+            return "the earlier bundle had another text tower"
+        return "--protocol fixes all settings" if self._options.protocol else None
+
+    def _of_settings(self, earlier: Manifest, new: Manifest) -> Iterator[str]:
+        old, checkpoint = earlier.pipeline, self._checkpoint
+        if old.protocol:
+            if old.protocol != new.pipeline.protocol:
+                yield f"Dropped the protocol {old.protocol}: --protocol does not name it."
+            return
+        usual = checkpoint.family.pipeline(checkpoint.description.threshold)
+        defaults = asdict(usual if usual.family == old.family else type(old)())
+        # A manifest does not say whether its threshold was fitted or came with the weights.
+        own = ", ".join(f"{k} {value}" for k, value in asdict(old).items() if value != defaults[k])
+        if own:
+            why = self._why_no_fit(earlier)
+            yield f"Dropped {own}: {why}." if why else f"Kept the site's fit: {own}."
+
+    def _of_classes(self, earlier: Manifest, new: Manifest) -> Iterator[str]:
+        if gone := [entry for entry in earlier.classes if not _successor(entry, new)]:
+            fixed = new.pipeline.fixed_class
+            why = f"this model counts only {fixed}" if fixed else "no longer in --classes"
+            yield f"Dropped {_listed(gone)}: {why}."
+        if not self._options.classes and new.classes:
+            yield f"Kept {_listed(new.classes)}."
+        elif added := [entry for entry in new.classes if not entry.named_at_export]:
+            yield f"Kept {_listed(added)} too; 'edgecount classes --remove' takes one out."
+
+    def _of_count_scales(self, earlier: Manifest, new: Manifest) -> Iterator[str]:
+        for entry in (entry for entry in earlier.classes if entry.count_scale != 1):
+            fit = f"the count scale {entry.count_scale:.3g} of '{entry.name}'"
+            if (now := _successor(entry, new)) is None:
+                yield f"Dropped {fit}: the class is gone."
+            elif now.count_scale == entry.count_scale:
+                yield f"Kept {fit}."
+            else:
+                why = self._why_no_fit(earlier, new.text_tower)
+                why = why or f"CLIP now reads '{now.phrase}', not '{entry.phrase}'"
+                yield f"Dropped {fit}: {why}."
+
+    def _of_graphs(self, earlier: Manifest) -> Iterator[str]:
+        graphs, options = (*earlier.graphs, *earlier.unmeasured_graphs), self._options
+        if options.max_drift is None and any(graph.shortcuts for graph in graphs):
+            yield "Dropped the graphs that do less work: --max-drift was not given."
+        if not options.approximates and any(graph.precision == "int8" for graph in graphs):
+            yield "Dropped the INT8 graphs: --precision does not name int8."
+
+
+def _read(folder: Path) -> tuple[Manifest | None, str | None]:
+    """The manifest of the bundle there, or why that cannot be read; neither if there is none."""
+    try:
+        return Bundle.open(folder).manifest, None
+    except BundleError as error:
+        return None, str(error) if any(folder.glob("[!.]*")) else None
+
+
+def _successor(entry: TextClass, new: Manifest) -> TextClass | None:
+    same_phrase = (other for other in new.classes if other.phrase == entry.phrase)
+    return next(same_phrase, None) or matching_class(new.classes, entry.name)
+
+
+def _listed(classes: list[TextClass]) -> str:
+    names = ", ".join(f"'{entry.name}'" for entry in classes)
+    return f"the class {names}" if len(classes) == 1 else f"the classes {names}"
