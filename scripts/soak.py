@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import typer
 from PIL import ImageChops
+from prometheus_client.parser import text_string_to_metric_families
 
 from edgecount.benchmark.latency import BenchOptions, compare_latency
 from edgecount.evaluation.scenes import generated_scene
@@ -52,6 +53,9 @@ class Fault:
     end: float = 0.0
     noticed: float | None = None
     recovered: float | None = None
+    failing_during: list[str] | None = None
+    failing_after: list[str] | None = None
+    """The outputs that /health named."""
 
 
 def moving_clip(path, size, fps, seed=0):
@@ -72,10 +76,21 @@ def usage(pid):
     return int(status["VmRSS"].split()[0]) / 1024, int(status["Threads"]), files
 
 
-def disturb(service, target, kind, seconds):
+def failing_outputs(port):
+    return json.loads(fetch(port, "/health")[1])["failing_outputs"]
+
+
+def lost_readings(port):
+    families = text_string_to_metric_families(fetch(port, "/metrics")[1])
+    lost = next(family for family in families if family.name == "edgecount_readings_dropped")
+    return {sample.labels["output"]: int(sample.value) for sample in lost.samples if sample.value}
+
+
+def disturb(service, target, kind, seconds, port):
     fault = Fault(target, kind, time.time())
     (service.pause if kind == "pause" else service.kill)()
     time.sleep(seconds)
+    fault.failing_during = failing_outputs(port)
     if kind == "pause":
         # Linux wakes a stopped process when the shell that started its group goes away.
         assert service.is_paused, f"{target} was woken from outside; start the soak with setsid"
@@ -123,21 +138,24 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
             name, kind = names[len(done) % cameras], chance.choice(["kill", "pause"])
             seconds = chance.uniform(LIMIT_S + 1, LIMIT_S + 5)
             if len(done) % 5 == 4:
-                fault = disturb(mosquitto, "broker", kind, seconds)
+                fault = disturb(mosquitto, "broker", kind, seconds, port)
                 fault.recovered = _await_mqtt(seen, names) - fault.end
             elif chance.random() < 0.5:
                 feeds[name].command[5] = str(chance.choice(clips))
-                fault = disturb(feeds[name], name, kind, seconds)
+                fault = disturb(feeds[name], name, kind, seconds, port)
             else:
-                fault = disturb(servers[name], name, kind, seconds)
+                fault = disturb(servers[name], name, kind, seconds, port)
                 feeds[name].kill()
                 feeds[name].start()
             done.append(fault)
             _settle(feeds, fault.end + LIMIT_S + 1)
+            fault.failing_after = failing_outputs(port)
             assert fetch(port, "/metrics")[0] == fetch(port, "/frame/0.jpg")[0] == 200
             samples.append((time.time(), *usage(watcher.process.pid)))
-        ended, stop_s = time.time(), watcher.terminate()
+        lost = lost_readings(port)
+        ended, stop_s = time.time(), watcher.terminate(status=None)
     checks = _judge(watcher.lines, done, samples, started, ended)
+    checks += _judge_outputs(done, lost, watcher.process.returncode, watcher.log)
     checks.append((f"SIGTERM took {stop_s:.2f} s", stop_s <= 2))
     for fault, (when, *used) in zip(done, samples, strict=True):
         print(
@@ -221,6 +239,25 @@ def _judge(lines, done, samples, started, ended):
             (f"{what}: {before:.0f} after warm-up, {after:.0f} at the end", after - before <= slack)
         )
     return checks
+
+
+def _judge_outputs(done, lost, status, log):
+    """Counts made while the broker is dead are lost, and `watch` must say so."""
+    # A pause may end before the keep-alive finds it out.
+    kills = [fault for fault in done if (fault.target, fault.kind) == ("broker", "kill")]
+    unnoticed = sum(fault.failing_during != ["mqtt"] for fault in kills)
+    needless = sum(
+        bool(fault.failing_after or (fault.failing_during and fault.target != "broker"))
+        for fault in done
+    )
+    clones = sum("another edgecount" in line for line in log)
+    return [
+        (f"/health missed {unnoticed} of {len(kills)} dead brokers", unnoticed == 0),
+        (f"{needless} times /health blamed an output that worked", needless == 0),
+        (f"{clones} times it took itself for another device", clones == 0),
+        (f"lost readings: {lost}", set(lost) == {"mqtt"} if kills else set(lost) <= {"mqtt"}),
+        (f"exit status {status}", status == (1 if lost else 0)),
+    ]
 
 
 def _frame_rates(bundle, url, frame, seconds):

@@ -7,15 +7,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from edgecount.live import systemd
-from edgecount.live.cameras import make_camera
+from edgecount.live.cameras import Camera
 from edgecount.live.loop import Loop
 from edgecount.live.outputs.base import Output
-from edgecount.live.outputs.lines import CsvFile, JsonLinesFile
+from edgecount.live.outputs.fault_log import logging_faults
+from edgecount.live.outputs.lines import CsvFile, JsonLinesFile, StreamOutput
 from edgecount.live.outputs.mqtt import MqttOutput
 from edgecount.live.outputs.video import VideoOutput
-from edgecount.live.secrets import Secrets
 from edgecount.live.site import Site
-from edgecount.live.sources import check_source
+from edgecount.live.sources.source import check_source
 from edgecount.live.station import Plan, Station
 from edgecount.live.web.board import Board
 from edgecount.live.web.metrics import Metrics
@@ -33,8 +33,8 @@ _FLUSH_S, _JOIN_S = 1.0, 0.2
 class Watch:
     """Checks a site and opens its engines. Close it after `run`."""
 
-    def __init__(self, site: Site, secrets: Secrets, progress: Progress = SILENT) -> None:
-        self._site, self._secrets = site, secrets
+    def __init__(self, site: Site, progress: Progress = SILENT) -> None:
+        self._site = site
         self._changed = threading.Condition()
         self._loop: Loop | None = None
         used = dict.fromkeys(map(site.bundle_of, site.cameras))
@@ -42,7 +42,7 @@ class Watch:
         plans = []
         for camera in site.cameras:
             with _blaming(f"camera '{camera.name}'"):
-                check_source(camera.source)
+                check_source(camera)
                 plans.append(Plan.of(camera, bundles[site.bundle_of(camera)]))
         with ExitStack() as opened:
             self.backends: dict[str, Backend] = {}
@@ -54,7 +54,7 @@ class Watch:
                 self.backends[name] = opened.enter_context(backend)
             self.stations = [
                 Station(
-                    make_camera(camera, secrets, self._changed),
+                    Camera(camera, self._changed),
                     plan,
                     self.backends[site.bundle_of(camera)],
                 )
@@ -66,10 +66,14 @@ class Watch:
         """Returns whether all went well: every file was read, and every reading written."""
         site, board = self._site, Board(self.stations)
         outputs = [*others, *self._configured_outputs(), *([board] if site.web else [])]
+        for output in others:
+            if isinstance(output, StreamOutput):
+                output.may_close = not site.has_outputs
         metrics = Metrics(board, outputs)
         with ExitStack() as running:
             if site.web:
-                running.enter_context(serving(site.web, board, metrics))
+                running.enter_context(serving(site.web, board, metrics, outputs))
+            running.enter_context(logging_faults(outputs))
             for output in outputs:
                 output.start()
             running.callback(self._flush, outputs, should_stop)
@@ -77,10 +81,9 @@ class Watch:
             self._loop = Loop(self.stations, outputs, self._changed, metrics.observe)
             self._loop.run(should_stop, systemd.Watchdog().beat)
             systemd.notify("STOPPING=1")
-        cameras = [station.camera for station in self.stations]
-        if any(camera.is_live for camera in cameras):
-            return True
-        return not any(camera.error for camera in cameras) and not any(o.dropped for o in outputs)
+        files = [station.camera for station in self.stations if not station.camera.is_live]
+        has_lost = any(output.dropped or output.fault for output in outputs)
+        return not has_lost and not any(file.error for file in files)
 
     def close(self) -> bool:
         """Returns False, and frees nothing, if an engine is still busy with a frame."""
@@ -109,7 +112,8 @@ class Watch:
             pass
         deadline = time.monotonic() + _FLUSH_S
         for output in outputs:
-            output.wait(max(deadline - time.monotonic(), 0))
+            if not output.wait(max(deadline - time.monotonic(), 0)):
+                output.abandon()
 
 
 @contextmanager

@@ -129,19 +129,23 @@ def broker(folder, *settings):
 
 
 class Subscriber:
-    """Keeps the last payload of every topic, and subscribes again after an outage."""
+    """Keeps all messages and the last of each topic, and subscribes again after an outage."""
 
     def __init__(self, port, login=None, ca_file=None):
-        self.last = {}
+        self.last, self.history = {}, []
         self.client = Client(CallbackAPIVersion.VERSION2)
         self.client.on_connect = lambda client, *_: client.subscribe("#")
-        self.client.on_message = lambda _c, _d, m: self.last.update({m.topic: m.payload.decode()})
+        self.client.on_message = self._keep
         self.client.reconnect_delay_set(1, 1)
         if login:
             self.client.username_pw_set(*login)
         if ca_file:
             self.client.tls_set(str(ca_file))
         self.client.connect_async(HOST, port, keepalive=5)
+
+    def _keep(self, _client, _data, message):
+        self.last[message.topic] = message.payload.decode()
+        self.history.append((message.topic, message.payload.decode()))
 
     def __enter__(self):
         self.client.loop_start()
@@ -191,11 +195,12 @@ class Watcher:
 
         return eventually(found, seconds)
 
-    def terminate(self):
-        """Returns the seconds that it took."""
+    def terminate(self, status=0):
+        """Returns the seconds that it took. A `status` of None allows any."""
         started = time.monotonic()
         self.process.terminate()
-        assert self.process.wait(10) == 0, self.log
+        ended_with = self.process.wait(10)
+        assert status in (None, ended_with), self.log
         return time.monotonic() - started
 
     def __enter__(self):

@@ -1,9 +1,10 @@
 """The contract of an output, and the bounded queue and thread behind most of them."""
 
 import hashlib
-import logging
+import math
 import re
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from edgecount.runtime.drawing import draw_found
 from edgecount.runtime.errors import first_line
 from edgecount.runtime.families.base import Found
 
-_log = logging.getLogger(__name__)
+_HUNG_S = 5.0
+# An output that loses every other reading must not pass for healthy half the time.
+_SETTLE_S = 3.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,12 @@ class View:
 class Output(ABC):
     name: str
     dropped = 0
-    """Readings that did not fit into the queue, or could not be written."""
+    """Readings that did not fit into the queue, could not be written, or were left at the end."""
+
+    @property
+    def fault(self) -> str | None:
+        """Why it fails at present. For the log alone, since it may name a path or a host."""
+        return None
 
     @property
     def is_behind(self) -> bool:
@@ -62,6 +70,9 @@ class Output(ABC):
         """Whether everything has been written, after `finish`."""
         return True
 
+    def abandon(self) -> None:  # noqa: B027
+        """What has not been written by now is lost."""
+
 
 class QueuedOutput(Output):
     """Writes on a thread of its own. When the queue is full, the oldest reading goes."""
@@ -73,11 +84,19 @@ class QueuedOutput(Output):
         self._queue: deque[tuple[Reading, View | None]] = deque(maxlen=self.capacity)
         self._changed = threading.Condition()
         self._is_finishing = False
-        self._fault: str | None = None
+        self._writing_since: float | None = None
+        self._loss: str | None = None
+        self._last_loss = -math.inf
+        self._has_written_since_loss = True
         self._thread = threading.Thread(target=self._work, name=self.name, daemon=True)
 
     @abstractmethod
-    def write(self, reading: Reading, view: View | None) -> None: ...
+    def write(self, reading: Reading, view: View | None) -> None:
+        """Raises if the reading is lost."""
+
+    def has_use_for(self, reading: Reading, view: View | None) -> bool:
+        """A reading that needs no writing does not show that the output works."""
+        return True
 
     def close(self) -> None:
         """Called after the last `write`."""
@@ -86,12 +105,19 @@ class QueuedOutput(Output):
     def is_behind(self) -> bool:
         return len(self._queue) >= self.capacity // 4
 
+    @property
+    def fault(self) -> str | None:
+        with self._changed:
+            now = time.monotonic()
+            if self._writing_since is not None and now - self._writing_since > _HUNG_S:
+                return f"a write has been waiting for more than {_HUNG_S:g} seconds"
+            is_over = self._has_written_since_loss and now - self._last_loss > _SETTLE_S
+            return None if is_over else self._loss
+
     def offer(self, reading: Reading, view: View | None) -> None:
         with self._changed:
             if len(self._queue) == self.capacity:
-                self.dropped += 1
-                if self.dropped == 1:
-                    _log.warning("the %s output is too slow, and loses readings", self.name)
+                self._lose("it is too slow, and loses readings")
             self._queue.append((reading, view if self.wants_views else None))
             self._changed.notify()
 
@@ -107,31 +133,40 @@ class QueuedOutput(Output):
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
+    def abandon(self) -> None:
+        with self._changed:
+            if self._thread.is_alive():
+                left = len(self._queue) + (self._writing_since is not None)
+                self._lose(self.fault or "it did not finish in time", left)
+                self._queue.clear()
+
     def _work(self) -> None:
         while item := self._next():
             try:
-                self.write(*item)
-                self._report(None)
+                if self.has_use_for(*item):
+                    self.write(*item)
+                    self._has_written_since_loss = True
             except Exception as error:  # A full disk must not stop the counting.
-                self.dropped += 1
-                self._report(first_line(error))
+                self._lose(first_line(error))
         try:
             self.close()
         except Exception as error:
-            self.dropped += 1
-            self._report(first_line(error))
+            self._lose(first_line(error))
 
     def _next(self) -> tuple[Reading, View | None] | None:
         with self._changed:
+            self._writing_since = None
             self._changed.wait_for(lambda: self._queue or self._is_finishing)
-            return self._queue.popleft() if self._queue else None
+            if not self._queue:
+                return None
+            self._writing_since = time.monotonic()
+            return self._queue.popleft()
 
-    def _report(self, fault: str | None) -> None:
-        if fault and fault != self._fault:
-            _log.warning("the %s output fails: %s", self.name, fault)
-        elif self._fault and not fault:
-            _log.info("the %s output works again", self.name)
-        self._fault = fault
+    def _lose(self, why: str, readings: int = 1) -> None:
+        with self._changed:
+            self.dropped += readings
+            self._loss, self._last_loss = why, time.monotonic()
+            self._has_written_since_loss = False
 
 
 def slug(name: str) -> str:

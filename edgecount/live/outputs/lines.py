@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Callable
+from io import FileIO
 from pathlib import Path
 
 from edgecount.live.outputs.base import QueuedOutput, View
+from edgecount.live.outputs.room import check_room_for_counts
 from edgecount.live.readings import Reading
 from edgecount.runtime.errors import SiteError
 from edgecount.runtime.text import csv_line
@@ -16,6 +19,9 @@ _COLUMNS = (
     *("count", "smoothed", "zones", "alerts"),
 )
 CSV_HEADER = csv_line(_COLUMNS)
+# How every JSON line begins, with 0 for each digit.
+_JSON_OPENING = b'{"time": "0000-00-00T00:00:00.000+00:00", "position": '
+_HEAD_BYTES = 512
 
 
 def as_json(reading: Reading, with_points: bool = True) -> str:
@@ -35,6 +41,8 @@ class StreamOutput(QueuedOutput):
     def __init__(self, write: Callable[[str], None], text: Callable[[Reading], str]) -> None:
         super().__init__()
         self.is_closed = False
+        self.may_close = False
+        """Whether a reader that leaves, as `head` does, has had all that was wanted."""
         self._write, self._text = write, text
 
     def write(self, reading: Reading, view: View | None) -> None:
@@ -42,40 +50,75 @@ class StreamOutput(QueuedOutput):
             self._write(self._text(reading))
         except BrokenPipeError:
             self.is_closed = True
+            if not self.may_close:
+                raise
 
 
 class _AppendedFile(QueuedOutput):
-    """Opened anew for every line, so that it or its folder may be moved at any time."""
+    """Opened and checked anew for every line, so that it or its folder may be moved at any time.
+
+    A pipe or a device stays open instead, or its reader would see an end after each line.
+    """
 
     header = ""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b") as file:
-            file.seek(0)
-            if (start := file.read(len(self.header) or 1)) and not self._is_ours(start):
-                raise SiteError(f"{path}: holds something else than readings; use a new file")
-            if start:
-                file.seek(-1, os.SEEK_END)
-                # A power cut may have left half a line, which must not spoil the next one.
-                file.write(b"" if file.read() == b"\n" else b"\n")
+        self._is_stream = path.is_fifo() or path.is_char_device()
+        self._stream: FileIO | None = None
+        if not self._is_stream:
+            with self._open() as file:
+                self._lead_in(file)
 
     @abstractmethod
     def text(self, reading: Reading) -> str: ...
 
-    def _is_ours(self, start: bytes) -> bool:
-        return start == (self.header or "{").encode()
+    @abstractmethod
+    def _is_ours(self, head: bytes) -> bool:
+        """Whether a file that begins so holds readings. A power cut may have ended it anywhere."""
 
     def write(self, reading: Reading, view: View | None) -> None:
+        (self._send if self._is_stream else self._append)(self.text(reading).encode())
+
+    def close(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream:
+            stream.close()
+
+    def _open(self) -> FileIO:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with self._path.open("ab", buffering=0) as file:
-            end = file.tell()
-            contents = (("" if end else self.header) + self.text(reading)).encode()
+        return self._path.open("a+b", buffering=0)
+
+    def _lead_in(self, file: FileIO) -> bytes:
+        """What must be written before the next line. Raises for a file of another kind."""
+        head, header = os.pread(file.fileno(), _HEAD_BYTES, 0), self.header.encode()
+        if header.startswith(head):
+            return header[len(head) :]
+        if not self._is_ours(head):
+            raise SiteError(f"{self._path}: holds something else than readings; use a new file")
+        # Half a line must not spoil the next one.
+        file.seek(-1, os.SEEK_END)
+        return b"" if file.read(1) == b"\n" else b"\n"
+
+    def _append(self, line: bytes) -> None:
+        with self._open() as file:
+            contents, end = self._lead_in(file) + line, file.seek(0, os.SEEK_END)
+            check_room_for_counts(self._path)
             if file.write(contents) < len(contents):
                 file.truncate(end)
                 raise OSError(f"{self._path}: the disk is full")
+
+    def _send(self, line: bytes) -> None:
+        if self._stream is None:
+            self._stream = FileIO(os.open(self._path, os.O_WRONLY | os.O_NOCTTY), "w")
+            line = self.header.encode() + line
+        try:
+            while line:
+                line = line[self._stream.write(line) :]
+        except OSError:
+            self.close()
+            raise
 
 
 class JsonLinesFile(_AppendedFile):
@@ -88,6 +131,15 @@ class JsonLinesFile(_AppendedFile):
     def text(self, reading: Reading) -> str:
         return as_json(reading, self._with_points)
 
+    def _is_ours(self, head: bytes) -> bool:
+        for line in re.sub(rb"\d", b"0", head).splitlines():
+            if line.startswith(_JSON_OPENING):
+                break
+            # What had not reached the disk may read as zero bytes.
+            if not (torn := line.rstrip(b"\0")) or not _JSON_OPENING.startswith(torn):
+                return False
+        return True
+
 
 class CsvFile(_AppendedFile):
     name = "csv"
@@ -95,3 +147,6 @@ class CsvFile(_AppendedFile):
 
     def text(self, reading: Reading) -> str:
         return as_csv(reading)
+
+    def _is_ours(self, head: bytes) -> bool:
+        return head.startswith(self.header.encode())

@@ -24,6 +24,7 @@ class Topics:
         self._discovery = settings.discovery_prefix
         self.node = slug(self._root)
         self.status = f"{self._root}/status"
+        self.heartbeat = f"{self._root}/heartbeat"
         self.home_assistant = f"{self._discovery}/status"
 
     def availability(self, camera: str) -> str:

@@ -1,7 +1,6 @@
 """The counted frames with their overlay, as H.264 files."""
 
 import itertools
-import shutil
 import time
 from fractions import Fraction
 from pathlib import Path
@@ -10,12 +9,11 @@ import av
 from PIL import Image
 
 from edgecount.live.outputs.base import QueuedOutput, View, slug
+from edgecount.live.outputs.room import check_room_for_video
 from edgecount.live.readings import Reading
 
 _MILLISECOND = Fraction(1, 1000)
 _LIVE_FILE_S = 3600
-# The counts' own files, and the system, must not run out of room because of videos.
-_LEAST_FREE_BYTES = 500 << 20
 # In fragments, a file that a power cut ends still plays.
 _FRAGMENTED = {"movflags": "empty_moov+default_base_moof", "frag_duration": "2000000"}
 
@@ -33,17 +31,19 @@ class VideoOutput(QueuedOutput):
         self._folder = folder
         self._files: dict[tuple[str, str], _VideoFile] = {}
 
+    def has_use_for(self, reading: Reading, view: View | None) -> bool:
+        return view is not None or (reading.camera, reading.class_name) in self._files
+
     def write(self, reading: Reading, view: View | None) -> None:
         key = (reading.camera, reading.class_name)
         if file := self._files.get(key):
             is_old = reading.position is None and not 0 <= reading.time - file.start < _LIVE_FILE_S
             if is_old or reading.size not in (None, file.size) or not file.path.exists():
                 self._files.pop(key).close()
-        if view is None and key not in self._files:
+        if not self.has_use_for(reading, view):
             return
         self._folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
-            raise OSError(f"{self._folder}: less than {_LEAST_FREE_BYTES >> 20} MiB is free")
+        check_room_for_video(self._folder)
         clock = reading.time if reading.position is None else reading.position
         if key not in self._files and reading.size:
             self._files[key] = _VideoFile(self._new_path(reading), reading.size, clock)

@@ -3,19 +3,19 @@
 import hmac
 import io
 import logging
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from cheroot import wsgi
 from flask import Flask, Response, abort, jsonify, redirect, request
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from edgecount.live.outputs.base import Output
 from edgecount.live.site import WebSettings
 from edgecount.live.web.board import HISTORY_S, Board, Panel
+from edgecount.live.web.connections import HEALTH_PATH, answering, listen
 from edgecount.live.web.metrics import Metrics
 from edgecount.runtime.errors import SiteError
 
@@ -32,30 +32,22 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def serving(settings: WebSettings, board: Board, metrics: Metrics) -> Iterator[None]:
-    address = (settings.address, settings.port)
-    app = make_app(settings, board, metrics)
-    server = wsgi.Server(address, app, numthreads=4, max=4, timeout=5, shutdown_timeout=0)
-    server.max_request_header_size = server.max_request_body_size = 1 << 16
-    server.expiration_interval = 0.1
+def serving(
+    settings: WebSettings, board: Board, metrics: Metrics, outputs: list[Output]
+) -> Iterator[None]:
     try:
-        server.prepare()
+        listener = listen(settings.address, settings.port)
     except OSError:
         raise SiteError(
-            "web: cannot listen on {}, port {}; is it in use?".format(*address)
+            f"web: cannot listen on {settings.address}, port {settings.port}; is it in use?"
         ) from None
-    threading.Thread(target=server.serve, name="web", daemon=True).start()
-    host = f"[{settings.address}]" if ":" in settings.address else settings.address
-    _log.info("the live page is at http://%s:%d/", host, settings.port)
-    try:
+    with answering(make_app(settings, board, metrics, outputs), listener):
+        host = f"[{settings.address}]" if ":" in settings.address else settings.address
+        _log.info("the live page is at http://%s:%d/", host, settings.port)
         yield
-    finally:
-        # A client that hangs must not hold up the end.
-        (stopping := threading.Thread(target=server.stop, daemon=True)).start()
-        stopping.join(0.3)
 
 
-def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> Flask:
+def make_app(settings: WebSettings, board: Board, metrics: Metrics, outputs: list[Output]) -> Flask:
     app = Flask(__name__, static_folder="page", static_url_path="/page")
     app.before_request(lambda: _admit(settings))
 
@@ -87,11 +79,14 @@ def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> Flask:
     def exposition() -> Response:
         return Response(metrics.exposition(), content_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/health")
+    @app.get(HEALTH_PATH)
     def health() -> tuple[Response, int]:
         cameras, counting = len(board.stations), sum(map(board.is_counting, board.stations))
         needed = request.args.get("need", cameras, type=int)
-        return jsonify(cameras=cameras, counting=counting), 200 if counting >= needed else 503
+        # Names alone: this needs no token, and a fault may hold a path or a host.
+        failing = [output.name for output in outputs if output.fault]
+        status = 200 if counting >= needed and not failing else 503
+        return jsonify(cameras=cameras, counting=counting, failing_outputs=failing), status
 
     return app
 
@@ -113,7 +108,7 @@ def _admit(settings: WebSettings) -> Any:
         response.set_cookie(_COOKIE, cookie, httponly=True, samesite="Lax")
         return response
     if (
-        request.path == "/health"
+        request.path == HEALTH_PATH
         or hmac.compare_digest(bearer.encode(), token)
         or hmac.compare_digest(request.cookies.get(_COOKIE, "").encode(), cookie.encode())
     ):
