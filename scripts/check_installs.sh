@@ -17,7 +17,8 @@ echo "== The Jetson page's install, on a Python like Ubuntu 22.04's"
 # The page's first block of commands, but for those that change the system.
 awk '/^```sh/ { inside = 1; next } inside && /^```/ { exit } inside && !/^sudo /' \
     clone/docs/jetson.md | tee install.sh
-(cd clone && PATH="$work/system/bin:$PATH" PIP_QUIET=1 PIP_LOG="$work/pip.log" bash -e ../install.sh)
+(cd clone && PATH="$work/system/bin:$PATH" PIP_LOG="$work/pip.log" bash -e ../install.sh) 2>&1 |
+    tail --lines 40
 device=$work/clone/.venv/bin
 "$device/pip" --version | grep -F 'pip 22.0.2 '
 "$device/python" -c 'import numpy, packaging; print(numpy.__version__, packaging.__version__)' |

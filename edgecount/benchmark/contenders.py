@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from edgecount.runtime.backends.base import Backend
+from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.engines.supply import EngineRequest
 from edgecount.runtime.errors import BackendError, CheckpointError, ParityError, first_line
@@ -54,6 +55,8 @@ def open_deployed(
     bundle: Bundle, opened: ExitStack, skip: Skip, progress: Progress
 ) -> list[Contender]:
     contenders = []
+    if not isinstance(reason := survey([CPU])[CPU], str):
+        skip(f"{CPU}: {reason}")
     for name, graph in runnable_graphs(bundle):
         try:
             backend = opened.enter_context(open_graph(bundle, name, graph, progress))

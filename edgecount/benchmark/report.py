@@ -15,7 +15,7 @@ from edgecount.runtime.images import read_picture
 from edgecount.runtime.manifest import Graph
 from edgecount.runtime.parity import Differences, self_check
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.selection import open_backend
+from edgecount.runtime.selection import open_backend, survey
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Check:
 def measure_yardstick(
     bundle: Bundle, pictures: list[Path], model: str | None, progress: Progress = SILENT
 ) -> Yardstick:
-    """PyTorch's counts in FP32 on the CPU; without torch, those of the exact graph there."""
-    pipeline, backend = bundle.manifest.pipeline, _open_yardstick(bundle, model)
+    """PyTorch's counts in FP32 on the CPU; without torch, those of the exact graph."""
+    pipeline, backend = bundle.manifest.pipeline, _open_yardstick(bundle, model, progress)
     with backend:
         cases = make_cases(pictures, bundle.manifest.classes, backend, pipeline, progress)
         counts = [
@@ -49,7 +49,7 @@ def measure_yardstick(
 
 
 def check_graphs(
-    bundle: Bundle, yardstick: Yardstick, progress: Progress = SILENT
+    bundle: Bundle, yardstick: Yardstick | None, progress: Progress = SILENT
 ) -> Iterator[Check]:
     """One at a time. A failure is a result, and the next graph is still tried."""
     pipeline = bundle.manifest.pipeline
@@ -57,19 +57,23 @@ def check_graphs(
         try:
             with open_graph(bundle, name, graph, progress) as backend:
                 parity = self_check(backend, pipeline, bundle.reference(graph))
-                tiling = [pipeline.with_tiling(graph.shortcuts.tiling)]
-                (drift,) = measure_drifts(
-                    backend, tiling, yardstick.cases, yardstick.counts, progress=progress
-                )
+                drift = None
+                if yardstick:
+                    tiling = [pipeline.with_tiling(graph.shortcuts.tiling)]
+                    (drift,) = measure_drifts(
+                        backend, tiling, yardstick.cases, yardstick.counts, progress=progress
+                    )
             yield Check(name, graph, parity, drift)
         except (BackendError, ParityError) as error:
             yield Check(name, graph, failure=str(error))
 
 
-def _open_yardstick(bundle: Bundle, model: str | None) -> Backend:
+def _open_yardstick(bundle: Bundle, model: str | None, progress: Progress) -> Backend:
     if checkpoint := load_baseline(bundle, model, skip=lambda _: None):
         from edgecount.models.torch_backend import TorchBackend
 
         pipeline = bundle.manifest.pipeline
         return TorchBackend(checkpoint.family, checkpoint.network, pipeline, max_batch=1)
-    return open_backend(bundle, CPU, bundle.precisions[0])
+    # On a Jetson, ONNX Runtime may be unusable in the present power mode.
+    name = CPU if isinstance(survey([CPU])[CPU], str) else None
+    return open_backend(bundle, name, bundle.precisions[0], progress)

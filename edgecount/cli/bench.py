@@ -9,6 +9,8 @@ from edgecount.cli.terminal import PROGRESS, notify, print_json, print_table, sa
 from edgecount.evaluation.scenes import generated_scene
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.drawing import format_count
+from edgecount.runtime.errors import EdgecountError
+from edgecount.runtime.extras import install_advice, unsupported, versions_of
 from edgecount.runtime.images import read_picture
 
 if TYPE_CHECKING:
@@ -42,7 +44,9 @@ def bench(
 
     check_plot_name(plot)
     if plot:
-        # Before the timing, so that a missing matplotlib does not waste it.
+        # Before the timing, so that a missing or old matplotlib does not waste it.
+        if unfit := unsupported(versions_of(["matplotlib"])):
+            raise EdgecountError(f"--plot does not work with {unfit[0]}; {install_advice('eval')}")
         from edgecount.benchmark.plot import plot_comparison
     opened = Bundle.open(bundle)
     frame = np.asarray(read_picture(image) if image else generated_scene(FULL_HD, seed=0))

@@ -61,7 +61,7 @@ def build_here(bundle: Bundle, request: EngineRequest) -> None:
     if name in (None, tensorrt.NAME):
         _build_engine(bundle, request)
     else:
-        say(f"No engine was built here: {survey()[tensorrt.NAME]}.")
+        say(f"No engine was built here: {survey([tensorrt.NAME])[tensorrt.NAME]}.")
     if name:
         _time_graphs(bundle, name, request)
 

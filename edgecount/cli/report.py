@@ -12,7 +12,7 @@ from edgecount.cli.terminal import PROGRESS, print_table, say
 from edgecount.evaluation.scenes import generated_scene
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.diagnosis import diagnose
-from edgecount.runtime.errors import EdgecountError
+from edgecount.runtime.errors import BackendError, EdgecountError, ParityError
 from edgecount.runtime.images import require_pictures
 
 _SCENES, _SCENE_SIZE = 4, (512, 384)
@@ -66,13 +66,17 @@ def _print_checks(bundle: Bundle, pictures: list[Path], model: str | None) -> bo
         generated = [] if pictures else [Path(scratch, f"{seed}.png") for seed in range(_SCENES)]
         for seed, path in enumerate(generated):
             generated_scene(_SCENE_SIZE, 300 + seed).save(path)
-        yardstick = measure_yardstick(bundle, pictures or generated, model, PROGRESS)
+        try:
+            yardstick = measure_yardstick(bundle, pictures or generated, model, PROGRESS)
+            kind = "given" if pictures else "generated"
+            say(
+                f"Against {yardstick.name}, on {len(yardstick.cases)} {kind} "
+                f"pictures with a mean count of {np.mean(yardstick.counts):.1f}:"
+            )
+        except (BackendError, ParityError) as error:
+            yardstick = None
+            say(f"FAILED: there are no counts to measure drift against: {error}")
         checks = list(check_graphs(bundle, yardstick, PROGRESS))
-    kind = "given" if pictures else "generated"
-    say(
-        f"Against {yardstick.name}, on {len(yardstick.cases)} {kind} "
-        f"pictures with a mean count of {np.mean(yardstick.counts):.1f}:"
-    )
     print_table(
         ("backend", "graph", "drift", "self-check"),
         (
@@ -85,4 +89,4 @@ def _print_checks(bundle: Bundle, pictures: list[Path], model: str | None) -> bo
             for check in checks
         ),
     )
-    return not any(check.failure for check in checks)
+    return yardstick is not None and not any(check.failure for check in checks)

@@ -10,13 +10,14 @@ import numpy as np
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.engines.supply import EngineRequest
-from edgecount.runtime.errors import BackendError, ParityError, UnavailableError
+from edgecount.runtime.errors import BackendError, NonFiniteError, ParityError, UnavailableError
 from edgecount.runtime.manifest import Graph
 from edgecount.runtime.parity import self_check
 from edgecount.runtime.progress import SILENT, Progress
 from edgecount.runtime.selection import (
     BACKENDS,
     automatic_backends,
+    automatic_candidates,
     open_request,
     survey,
     winner_record,
@@ -40,7 +41,7 @@ class Entry:
 def contest_backend(bundle: Bundle) -> str | None:
     """The backend that counting would use here, if the bundle has approximate graphs for it."""
     try:
-        name = automatic_backends(survey())[0]
+        name = automatic_backends(survey(automatic_candidates()))[0]
     except UnavailableError:
         return None
     return name if bundle.approximate_graphs(BACKENDS[name].target) else None
@@ -53,6 +54,7 @@ def hold_contest(
     # One at a time: a Jetson has no memory for them all.
     with open_request(bundle, name, request, progress) as backend:
         entries = [Entry(None, backend.precision, _seconds_per_frame(bundle, backend))]
+        untimed = list(backend.stands_in_for)
     graphs = bundle.approximate_graphs(BACKENDS[name].target)
     for graph in progress.track("Timing the graphs", graphs):
         try:
@@ -61,8 +63,10 @@ def hold_contest(
                 entries.append(Entry(graph, str(graph), _seconds_per_frame(bundle, backend)))
         except (BackendError, ParityError) as error:
             _log.warning("%s is left out: %s", graph, error)
+            if not isinstance(error, ParityError | NonFiniteError):
+                untimed.append(str(graph))
     winner = min(entries, key=lambda entry: entry.seconds * (_LEAST_GAIN if entry.graph else 1))
-    winner_record(bundle, name).write(winner.graph)
+    winner_record(bundle, name).write(winner.graph, untimed)
     return winner, entries
 
 

@@ -3,18 +3,23 @@
 import platform
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import metadata
 
 from edgecount.runtime.engines.library import find_tensorrt
 from edgecount.runtime.errors import UnavailableError
-from edgecount.runtime.extras import install_advice
+from edgecount.runtime.extras import (
+    CUDNN_PACKAGES,
+    clashes,
+    install_advice,
+    unsupported,
+    versions_of,
+)
 from edgecount.runtime.hardware import board_model, is_jetson, power_mode, processor_name
 from edgecount.runtime.selection import automatic_backends, survey
 
 _PACKAGES = (
     *("edgecount", "numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "polygraphy"),
     *("cuda-bindings", "torch", "open_clip_torch", "onnx", "scipy", "matplotlib"),
-    *("av", "paho-mqtt"),
+    *("av", "paho-mqtt", *CUDNN_PACKAGES),
 )
 _FEATURES = {
     "export, train": ("export", ("torch", "open_clip_torch", "onnx", "polygraphy")),
@@ -42,10 +47,7 @@ def describe_machine() -> str:
 
 
 def installed_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
+    versions = {"python": platform.python_version()} | versions_of(_PACKAGES)
     with suppress(UnavailableError):
         product, version = str(find_tensorrt()).split()
         versions[product.lower()] = version
@@ -54,19 +56,21 @@ def installed_versions() -> dict[str, str]:
 
 def diagnose() -> Diagnosis:
     versions, backends = installed_versions(), survey()
-    problems = []
-    if {"onnxruntime", "onnxruntime-gpu"} <= versions.keys():
-        problems.append(
-            "onnxruntime and onnxruntime-gpu overwrite each other: run "
-            "pip uninstall onnxruntime onnxruntime-gpu, then install only one of them"
-        )
+    problems = clashes(versions)
     try:
         chosen = automatic_backends(backends)[0]
     except UnavailableError as error:
         chosen = None
         problems.append(str(error))
     commands = {
-        name: None if versions.keys() >= set(packages) else install_advice(extra)
-        for name, (extra, packages) in _FEATURES.items()
+        name: _advice(extra, packages, versions) for name, (extra, packages) in _FEATURES.items()
     }
     return Diagnosis(describe_machine(), versions, backends, commands, chosen, problems)
+
+
+def _advice(extra: str, packages: tuple[str, ...], versions: dict[str, str]) -> str | None:
+    if not versions.keys() >= set(packages):
+        return install_advice(extra)
+    if unfit := unsupported({package: versions[package] for package in packages}):
+        return f"it does not work with {', '.join(unfit)}; {install_advice(extra)}"
+    return None

@@ -1,7 +1,7 @@
 """Choosing a backend and a precision. Every step down from the best that is here is announced."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -71,21 +71,26 @@ BACKENDS = {
 """Best first."""
 
 
-def survey() -> dict[str, str | UnavailableError]:
+def survey(names: Iterable[str] = BACKENDS) -> dict[str, str | UnavailableError]:
     """For each backend its device's name, or why it cannot run."""
     found: dict[str, str | UnavailableError] = {}
-    for name, choice in BACKENDS.items():
+    for name in names:
         try:
-            found[name] = choice.probe()
+            found[name] = BACKENDS[name].probe()
         except UnavailableError as error:
             found[name] = error
     return found
 
 
+def automatic_candidates() -> list[str]:
+    """The backends that may be used without being named. Counting probes no others."""
+    # A Jetson that crawls on its CPU would look as if it worked.
+    return [tensorrt.NAME] if is_jetson() else list(BACKENDS)
+
+
 def automatic_backends(found: dict[str, str | UnavailableError]) -> list[str]:
     """The backends that the automatic choice tries, in order."""
-    # A Jetson that crawls on its CPU would look as if it worked.
-    allowed = [tensorrt.NAME] if is_jetson() else list(found)
+    allowed = automatic_candidates()
     if usable := [name for name in allowed if isinstance(found[name], str)]:
         return usable
     raise UnavailableError(f"no backend can run: {found[allowed[-1]]}")
@@ -109,7 +114,7 @@ def open_backend(
         except UnavailableError as error:
             raise UnavailableError(f"the backend {name} cannot run: {error}") from error
         return _open_best(bundle, name, precision, progress)
-    found = survey()
+    found = survey(automatic_candidates())
     names = automatic_backends(found)
     if tensorrt.NAME not in names and has_nvidia_driver():
         _log.warning("this machine has an NVIDIA GPU, but: %s", found[tensorrt.NAME])
@@ -147,6 +152,12 @@ def _open_best(bundle: Bundle, name: str, precision: str | None, progress: Progr
     """An approximate graph is taken only where it has been timed as the fastest."""
     if precision is None and bundle.approximate_graphs(BACKENDS[name].target):
         record = winner_record(bundle, name)
+        if untimed := record.untimed:
+            _log.warning(
+                "%s: the graphs were timed without %s, which failed then; "
+                "'edgecount build' tries again",
+                *(bundle.path, " and ".join(untimed)),
+            )
         if not record.exists:
             _log.info(
                 "%s: has graphs that may be faster; 'edgecount build' times them", bundle.path

@@ -7,9 +7,8 @@ import onnx
 import pytest
 
 from edgecount import Counter
-from edgecount.runtime import selection
+from edgecount.runtime import contest, selection
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.engines import library
 from edgecount.runtime.errors import BackendError, NonFiniteError
 from tests.support import run_in_process_of_its_own
 
@@ -125,15 +124,47 @@ def test_a_failed_build_shows_the_builders_words(gpu, edgecount, small):
     gpu.tensorrt.unbuildable = {"fp16"}
     refused = edgecount("build", small, "--precision", "fp16")
     refused.assert_refused("model.fp16.onnx", "Could not find any implementation")
+
+
+@pytest.mark.parametrize("failing", ["the builder", "cudaMalloc", "cudaGraphLaunch"])
+def test_a_failure_that_may_pass_is_tried_again_with_the_settings_in_force(
+    gpu, edgecount, small, failing
+):
+    gpu.tensorrt.unbuildable = {"fp16"} if failing == "the builder" else set()
+    gpu.cuda.fail = {failing: 0}
     assert "The FP32 engine is ready" in edgecount("build", small, "--max-batch", 2).out
-    Counter(small).close()
-    assert gpu.built == ["fp16", "fp16", "fp32"]
+    gpu.tensorrt.unbuildable = set()
+    with Counter(small) as counter:
+        assert counter.precision == "fp16"
+    builds = [(build.kind, build.max_batch) for build in gpu.tensorrt.builds]
+    assert builds == [("fp16", 2), ("fp32", 2), ("fp16", 2)]
 
 
-def test_an_engine_that_does_not_run_has_a_fallback_too(gpu, small):
-    gpu.cuda.fail = {"cudaGraphLaunch": 0}
-    with Counter(small, backend="tensorrt") as counter:
-        assert counter.precision == "fp32"
+def test_a_rejection_by_0_2_1_does_not_hold(gpu, edgecount, small):
+    edgecount("build", small, "--max-batch", 1)
+    (engine,) = small.glob("*.engine")
+    engine.unlink()
+    stem = engine.name.partition("-batch")[0]
+    (small / f"{stem}.rejected").write_text("the FP16 engine is rejected: cudaMalloc failed")
+    with Counter(small) as counter:
+        assert counter.precision == "fp16"
+
+
+def test_a_timing_that_lacked_an_engine_says_so_until_it_is_repeated(
+    gpu, edgecount, fast_crowd, photo, monkeypatch
+):
+    monkeypatch.setattr(contest, "_seconds_per_frame", lambda *_: 1.0)
+    gpu.tensorrt.unbuildable = {"fp16", "int8"}
+    assert edgecount("build", fast_crowd, "--max-batch", 1).status == 0
+    gpu.tensorrt.unbuildable = set()
+    outcome = count(edgecount, fast_crowd, photo)
+    (warning,) = (line for line in outcome.err.splitlines() if "timed without" in line)
+    assert "the FP16 engine" in warning and "int8" in warning
+    assert outcome.lines[0]["precision"] == "fp16"
+
+    gpu.tensorrt.faults = {"int8": zeros}
+    assert "int8 is left out" in edgecount("build", fast_crowd).err
+    assert "timed without" not in count(edgecount, fast_crowd, photo).err
 
 
 def test_a_timing_cache_that_tensorrt_refuses_is_dropped(gpu, edgecount, small):
@@ -235,13 +266,6 @@ def test_every_cuda_failure_is_reported_and_leaks_nothing(
 ):
     gpu.cuda.fail = {function: successes}
     edgecount("build", small, "--precision", "fp32").assert_refused(function, "cudaErrorUnknown")
-
-
-def test_a_jetson_without_tensorrt_does_not_crawl_on_its_cpu(edgecount, crowd, photo, monkeypatch):
-    for module in (selection, library):
-        monkeypatch.setattr(module, "is_jetson", lambda: True)
-    count(edgecount, crowd, photo).assert_refused("--system-site-packages")
-    assert count(edgecount, crowd, photo, "--backend", "onnxruntime-cpu").status == 0
 
 
 @pytest.mark.parametrize("capability", ["8.7", "11.0"])

@@ -21,9 +21,11 @@ class CudaStandIn:
     cudaMemcpyKind = real.cudaMemcpyKind
     cudaStreamCaptureMode = real.cudaStreamCaptureMode
     cudaStreamNonBlocking = real.cudaStreamNonBlocking
+    CUDART_VERSION = 13000
 
     def __init__(self):
         self.gpu = SimpleNamespace(name=b"Stand-in GPU", major=8, minor=7)
+        self.driver_version = self.CUDART_VERSION
         self.device, self.pinned = {}, {}
         self.streams, self.graphs, self.executables = {}, {}, {}
         self.calls = []
@@ -67,7 +69,12 @@ class CudaStandIn:
     def cudaGetLastError(self):
         return (OK,)
 
+    def cudaDriverGetVersion(self):
+        return OK, self.driver_version
+
     def cudaGetDeviceCount(self):
+        if self.driver_version < self.CUDART_VERSION:
+            return Error.cudaErrorInsufficientDriver, None
         return OK, 1
 
     def cudaGetDeviceProperties(self, device):

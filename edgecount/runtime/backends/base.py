@@ -22,6 +22,8 @@ class Backend(ABC):
     max_batch: int
     shortcuts = Shortcuts()
     """Those of its graph. The caller has to apply the tiling's."""
+    stands_in_for: tuple[str, ...] = ()
+    """The better engines that failed this time for a reason that may pass."""
 
     @abstractmethod
     def run_batch(self, inputs: Tensors) -> Tensors:

@@ -1,16 +1,18 @@
 """The few CUDA runtime calls that engines need, each with its status checked."""
 
 import ctypes
-from collections.abc import Callable
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edgecount.runtime.errors import BackendError, UnavailableError
+from edgecount.runtime.extras import import_optional
+from edgecount.runtime.hardware import is_jetson
 
 
 @dataclass(frozen=True)
@@ -20,12 +22,8 @@ class Gpu:
 
 
 def _runtime() -> Any:
-    try:
-        return import_module("cuda.bindings.runtime")
-    except ImportError as error:
-        raise UnavailableError(
-            "cuda-bindings is not installed; it comes with the extras gpu, jetpack6 and jetpack7"
-        ) from error
+    advice = "it comes with the extras gpu, jetpack6 and jetpack7"
+    return import_optional("cuda.bindings.runtime", "cuda-bindings", advice)
 
 
 def call(function: str, *arguments: Any) -> Any:
@@ -46,9 +44,28 @@ def find_gpu() -> Gpu:
         call("cudaGetDeviceCount")
         properties = call("cudaGetDeviceProperties", 0)
     except RuntimeError as error:
-        raise UnavailableError(f"no usable NVIDIA GPU or driver ({error})") from error
+        advice = "".join(f"; {step}" for step in _why_cuda_does_not_start())
+        raise UnavailableError(f"no usable NVIDIA GPU or driver ({error}){advice}") from error
     name = properties.name.split(b"\0")[0].decode()
     return Gpu(name, (properties.major, properties.minor))
+
+
+def _why_cuda_does_not_start() -> Iterator[str]:
+    needed, offered = _runtime().CUDART_VERSION // 1000, 0
+    with suppress(RuntimeError):
+        # It stays 0 without a driver.
+        offered = call("cudaDriverGetVersion") // 1000
+    if 0 < offered < needed:
+        yield f"cuda-bindings is for CUDA {needed}, but the driver only for CUDA {offered}"
+        if is_jetson():
+            yield "install the extra for this JetPack: jetpack6 has CUDA 12, jetpack7 CUDA 13"
+        else:
+            yield "update the driver: CUDA 13 needs version 580 or later, and CUDA 12 version 525"
+    elif is_jetson() and os.geteuid() != 0:
+        yield (
+            "without root, CUDA probably needs the groups video and render: "
+            "run sudo usermod -aG video,render $USER and log in again"
+        )
 
 
 @dataclass(frozen=True)

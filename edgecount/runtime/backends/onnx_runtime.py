@@ -1,9 +1,12 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
 import os
+import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +15,15 @@ import numpy as np
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.cuda import find_gpu
 from edgecount.runtime.errors import BackendError, UnavailableError, first_line
-from edgecount.runtime.extras import install_advice
+from edgecount.runtime.extras import (
+    CUDNN_PACKAGES,
+    clashes,
+    import_optional,
+    install_advice,
+    versions_of,
+)
 from edgecount.runtime.families.base import Tensors, join_rows, take_rows
-from edgecount.runtime.hardware import processor_name, restricted_cores
+from edgecount.runtime.hardware import is_jetson, processor_name, restricted_cores
 
 CPU = "onnxruntime-cpu"
 CUDA = "onnxruntime-cuda"
@@ -22,16 +31,20 @@ CUDA = "onnxruntime-cuda"
 _LEAST_TILES_PER_LANE = 3
 _CUDA_PROVIDER = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
+_PRINT_PROVIDERS = (
+    "import sys; sys.path[:] = sys.argv[1:]; import onnxruntime; "
+    "print(*onnxruntime.get_available_providers())"
+)
 
 
 def probe_cpu() -> str:
     """The device's name; raises if this backend cannot run."""
-    _library("cpu")
+    _providers("cpu")
     return processor_name()
 
 
 def probe_cuda() -> str:
-    if _CUDA_PROVIDER not in _library("gpu").get_available_providers():
+    if _CUDA_PROVIDER not in _providers("gpu"):
         raise UnavailableError(f"this ONNX Runtime is built without CUDA; {install_advice('gpu')}")
     return find_gpu().name
 
@@ -68,10 +81,12 @@ class OnnxRuntimeBackend(Backend):
             )
         except Exception as error:  # Its errors share no base class.
             raise BackendError(
-                f"{graph}: {self.name} cannot load it: {first_line(error)}"
+                self._explain(f"{graph}: {self.name} cannot load it: {first_line(error)}")
             ) from error
         if cuda and _CUDA_PROVIDER not in self._session.get_providers():
-            raise UnavailableError("ONNX Runtime cannot load its CUDA and cuDNN libraries")
+            raise UnavailableError(
+                self._explain("ONNX Runtime cannot load its CUDA and cuDNN libraries")
+            )
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._lanes = ThreadPoolExecutor(lanes) if lanes > 1 else None
 
@@ -86,7 +101,11 @@ class OnnxRuntimeBackend(Backend):
         try:
             return dict(zip(self._outputs, self._session.run(None, feeds), strict=True))
         except Exception as error:
-            raise BackendError(f"{self.name} failed: {first_line(error)}") from error
+            raise BackendError(self._explain(f"{self.name} failed: {first_line(error)}")) from error
+
+    def _explain(self, failure: str) -> str:
+        causes = clashes(versions_of(CUDNN_PACKAGES)) if self.name == CUDA else []
+        return "; ".join([failure, *causes])
 
     def close(self) -> None:
         if self._lanes:
@@ -104,8 +123,26 @@ def open_on_cpu(graph: Path, precision: str, max_batch: int) -> OnnxRuntimeBacke
 
 
 def _library(extra: str) -> Any:
-    try:
-        import onnxruntime
-    except ImportError as error:
-        raise UnavailableError(f"ONNX Runtime is not installed; {install_advice(extra)}") from error
-    return onnxruntime
+    return import_optional("onnxruntime", "ONNX Runtime", install_advice(extra))
+
+
+def _providers(extra: str) -> list[str]:
+    """On a Jetson the import can abort the process, so a child process tries it."""
+    if is_jetson() and "onnxruntime" not in sys.modules:
+        child = _import_in_child()
+        if child.returncode == 0:
+            return child.stdout.split()
+        if child.returncode < 0:
+            raise UnavailableError(
+                f"importing ONNX Runtime crashes ({signal.strsignal(-child.returncode)}), as "
+                "versions before 1.27 do when CPU cores are switched off; use the tensorrt "
+                "backend, or a power mode with all cores (sudo nvpmodel)"
+            )
+        # The child met an ordinary exception, which is safe to meet here too.
+    return _library(extra).get_available_providers()
+
+
+@cache
+def _import_in_child() -> "subprocess.CompletedProcess[str]":
+    command = [sys.executable, "-c", _PRINT_PROVIDERS, *sys.path]
+    return subprocess.run(command, capture_output=True, text=True, errors="replace")

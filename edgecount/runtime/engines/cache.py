@@ -48,7 +48,7 @@ class EngineCache:
         return None
 
     def rejection(self, graph: Graph, weakly_typed: bool) -> str | None:
-        """Why such an engine is not used, if one was rejected."""
+        """Why such an engine is not used, if one has failed its check."""
         path = self._rejection_path(graph, weakly_typed)
         return path.read_text(encoding="utf-8") if path.exists() else None
 
@@ -60,7 +60,8 @@ class EngineCache:
         self._rejection_path(graph, settings.weakly_typed).unlink(missing_ok=True)
 
     def _rejection_path(self, graph: Graph, weakly_typed: bool) -> Path:
-        return self.folder / f"{self._stem(graph, weakly_typed)}.rejected"
+        # A plain STEM.rejected, from 0.2.1, may be about a mere lack of memory and does not count.
+        return self.folder / f"{self._stem(graph, weakly_typed)}.check.rejected"
 
     def _stem(self, graph: Graph, weakly_typed: bool) -> str:
         kind = "weak-fp16" if weakly_typed else graph.precision

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from edgecount.runtime.errors import BackendError, UnavailableError, first_line
-from edgecount.runtime.extras import install_advice
+from edgecount.runtime.extras import NotInstalledError, import_optional, install_advice
 from edgecount.runtime.hardware import is_jetson
 
 POLYGRAPHY_LOG = logging.getLogger("Polygraphy")
@@ -34,12 +34,8 @@ class Library:
 
     def polygraphy(self) -> Any:
         """`polygraphy.backend.trt`. It binds to one product on import, for the whole process."""
-        try:
-            import_module("polygraphy.config").USE_TENSORRT_RTX = self.is_rtx  # type: ignore[attr-defined]
-        except ImportError as error:
-            raise UnavailableError(
-                "Polygraphy is not installed; it comes with the extras gpu, jetpack6 and jetpack7"
-            ) from error
+        advice = "it comes with the extras gpu, jetpack6 and jetpack7"
+        import_optional("polygraphy.config", "Polygraphy", advice).USE_TENSORRT_RTX = self.is_rtx
         logger = import_module("polygraphy.logger").G_LOGGER
         logger.use_python_logging_system = True
         logger.colors = logger.letter = False
@@ -49,29 +45,39 @@ class Library:
 def find_tensorrt() -> Library:
     """TensorRT if it is there, else TensorRT-RTX, which does not run on a Jetson."""
     try:
-        library = Library(import_module("tensorrt"), is_rtx=False)
-    except ImportError as error:
-        if is_jetson():
-            raise UnavailableError(
-                f"TensorRT cannot be imported ({first_line(error)}). It comes with JetPack: "
-                "create the virtual environment with --system-site-packages"
-            ) from error
-        try:
-            return find_rtx()
-        except UnavailableError:
-            raise UnavailableError(
-                f"TensorRT cannot be imported ({first_line(error)}); {install_advice('gpu')}"
-            ) from error
+        trt = _import_tensorrt()
+    except UnavailableError:
+        if not is_jetson():
+            with suppress(NotInstalledError):
+                return find_rtx()
+        raise
+    library = Library(trt, is_rtx=False)
     if tuple(map(int, library.trt.__version__.split(".")[:2])) < _OLDEST:
         raise UnavailableError(f"{library} is too old; 10.3 (JetPack 6.1) or later is needed")
     return library
 
 
 def find_rtx() -> Library:
+    trt = import_optional("tensorrt_rtx", "TensorRT-RTX", "pip install tensorrt-rtx")
+    return Library(trt, is_rtx=True)
+
+
+def _import_tensorrt() -> Any:
+    if not is_jetson():
+        return import_optional("tensorrt", "TensorRT", install_advice("gpu"))
+    advice = (
+        "it comes with JetPack: run sudo apt install nvidia-jetpack, "
+        "and create the virtual environment with --system-site-packages"
+    )
     try:
-        return Library(import_module("tensorrt_rtx"), is_rtx=True)
-    except ImportError as error:
-        raise UnavailableError("TensorRT-RTX is not installed; pip install tensorrt-rtx") from error
+        return import_optional("tensorrt", "TensorRT", advice)
+    except UnavailableError as error:
+        if ".so" not in str(error):
+            raise
+        # TensorRT links to the DLA's compiler, which some JetPack 6 systems leave out.
+        is_dla = "libnvdla_compiler" in str(error)
+        package = "nvidia-l4t-dla-compiler" if is_dla else "nvidia-jetpack"
+        raise UnavailableError(f"{error}; run sudo apt install {package}") from error
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import logging
 import os
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -69,23 +69,30 @@ class EngineSupply:
         self._library = find_tensorrt()
         self._gpu = find_gpu()
         self._cache = EngineCache(bundle, self._library, self._gpu)
+        self._kinds = _kinds(bundle, self._library, request)
 
     def open(self) -> CheckedEngine:
         """The first kind of engine that compiles and passes its check. The caller closes it."""
-        kinds = _kinds(self._bundle, self._library, self._request)
-        for kind, following in pairwise(kinds):
+        missed = []
+        for kind, following in pairwise(self._kinds):
             try:
-                return self._open(kind, has_fallback=True)
+                engine = self._open(kind)
+                break
             except (BackendError, ParityError) as error:
                 _log.warning("%s; falling back to the %s", error, following)
-        return self._open(kinds[-1], has_fallback=False)
+                if isinstance(error, BackendError):
+                    missed.append(f"the {kind}")
+        else:
+            engine = self._open(self._kinds[-1])
+        engine.backend.stands_in_for = tuple(missed)
+        return engine
 
-    def _open(self, kind: Kind, has_fallback: bool) -> CheckedEngine:
+    def _open(self, kind: Kind) -> CheckedEngine:
         request = self._request
         chosen = bool(request.max_batch or request.workspace)
         settings = _settings(self._bundle, request, kind)
         if not chosen:
-            settings = self._cache.last_settings(kind.graph, kind.weakly_typed) or settings
+            settings = self._settings_in_force(kind) or settings
         if (tried := self._cache.find(kind.graph, settings)) and (
             engine := self._load_cached(kind, tried)
         ):
@@ -97,29 +104,33 @@ class EngineSupply:
         with FileLock(self._cache.folder / "engines.lock"):
             # Another process may have built it while this one waited.
             built = None if tried else self._cache.find(kind.graph, settings)
-            return (built and self._load_cached(kind, built)) or self._build(
-                kind, settings, has_fallback
-            )
+            return (built and self._load_cached(kind, built)) or self._build(kind, settings)
 
-    def _build(self, kind: Kind, settings: BuildSettings, has_fallback: bool) -> CheckedEngine:
+    def _settings_in_force(self, kind: Kind) -> BuildSettings | None:
+        """Those of its last engine, else of another kind's: they may be what fits into memory."""
+        for other in (kind, *self._kinds):
+            if last := self._cache.last_settings(other.graph, other.weakly_typed):
+                return replace(last, weakly_typed=kind.weakly_typed)
+        return None
+
+    def _build(self, kind: Kind, settings: BuildSettings) -> CheckedEngine:
         path = self._cache.path(kind.graph, settings)
         rejection = self._cache.rejection(kind.graph, kind.weakly_typed)
         if rejection is not None and not self._request.retry_rejected:
-            raise BackendError(f"{rejection} ('edgecount build' tries again)")
+            raise ParityError(f"{rejection} ('edgecount build' tries again)")
         try:
             plan = _compile(
                 self._bundle, self._library, kind, settings, self._cache, self._progress
             )
             engine = self._check(kind, path, plan)
-        except (BackendError, ParityError) as error:
-            is_wrong = isinstance(error, ParityError)
-            reason = f"{self._bundle.path}: the {kind} is rejected: {'it ' * is_wrong}{error}"
-            # Other failures may pass, such as a lack of memory: the last resort is tried anew.
-            if is_wrong or has_fallback:
-                self._cache.reject(kind.graph, kind.weakly_typed, reason)
-            if is_wrong:
-                path.unlink(missing_ok=True)
-            raise type(error)(reason) from error
+        except ParityError as error:
+            reason = f"{self._bundle.path}: the {kind} is rejected: it {error}"
+            self._cache.reject(kind.graph, kind.weakly_typed, reason)
+            path.unlink(missing_ok=True)
+            raise ParityError(reason) from error
+        except BackendError as error:
+            # Not remembered, since the cause may pass, as a lack of memory does.
+            raise type(error)(f"{self._bundle.path}: the {kind} failed: {error}") from error
         try:
             self._cache.store(kind.graph, settings, plan)
         except BaseException:

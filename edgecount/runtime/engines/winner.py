@@ -25,11 +25,19 @@ class WinnerRecord:
     @property
     def winner(self) -> Graph | None:
         """None if the exact graph won, or nothing has been timed."""
-        path = self._found()
-        return self._graphs.get(path.read_text("utf-8", "replace")) if path else None
+        return self._graphs.get(self._lines()[0])
 
-    def write(self, winner: Graph | None) -> None:
-        write_atomically(self._path, str(winner or "exact").encode())
+    @property
+    def untimed(self) -> list[str]:
+        """What might have won, but failed for a reason that may pass."""
+        return self._lines()[1:]
+
+    def write(self, winner: Graph | None, untimed: list[str]) -> None:
+        write_atomically(self._path, "\n".join([str(winner or "exact"), *untimed]).encode())
+
+    def _lines(self) -> list[str]:
+        path = self._found()
+        return (path.read_text("utf-8", "replace") if path else "").split("\n")
 
     def _found(self) -> Path | None:
         """A read-only bundle may hold a record from before it was made so."""
