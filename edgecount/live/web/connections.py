@@ -38,7 +38,8 @@ class _OneRequest(HTTPChannel):
     """Or a client could ask again and again without reading, until a worker waits for it."""
 
     def service(self) -> None:
-        self.requests[0].headers["CONNECTION"] = "close"
+        request = self.requests[0]
+        request.headers = {**request.headers, "CONNECTION": "close"}
         super().service()
 
 
