@@ -1,8 +1,10 @@
 """The `edgecount` command. Commands import torch and SciPy only when they run."""
 
 import io
+import re
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 
 import typer
 
@@ -21,6 +23,7 @@ from edgecount.cli import (
     watch,
 )
 from edgecount.cli.terminal import report_error, show_notices
+from edgecount.live.secrets import is_address, shown_source
 from edgecount.runtime.errors import EdgecountError, UsageError, first_line
 from edgecount.runtime.extras import EXTRA_OF_MODULE, install_advice
 
@@ -44,6 +47,18 @@ app.command()(doctor.doctor)
 app.command()(report.report)
 
 
+def _refuse_misplaced_addresses(arguments: Sequence[str]) -> None:
+    """Anywhere but among `watch`'s sources, an error would repeat one with its password."""
+    for before, argument in pairwise(["", *arguments]):
+        is_option = argument.startswith("-")
+        value = argument.partition("=")[2] if is_option else argument
+        is_positional = not is_option and not re.fullmatch(r"--[^=]+", before)
+        if is_address(value) and not (arguments[0] == "watch" and is_positional):
+            raise UsageError(
+                f"{shown_source(value)}: a URL or a pipeline can only be a source of 'watch'"
+            )
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 when done, 1 on failure and 2 on wrong usage."""
     show_notices()
@@ -51,6 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        _refuse_misplaced_addresses(sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="edgecount")
     except EdgecountError as error:
         report_error(str(error))

@@ -20,6 +20,7 @@ from edgecount.cli.options import (
     split_list,
 )
 from edgecount.cli.terminal import PROGRESS, notify, report_error
+from edgecount.live.secrets import is_address
 from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import EdgecountError, SiteError, UsageError
 from edgecount.runtime.text import printable
@@ -27,7 +28,6 @@ from edgecount.runtime.text import printable
 if TYPE_CHECKING:
     from edgecount.live.outputs.lines import StreamOutput
     from edgecount.live.readings import Reading
-    from edgecount.live.secrets import Secrets
     from edgecount.live.site import Site
 
 
@@ -69,12 +69,12 @@ def watch(
         others = (bundle, classes, rate, backend, precision, threshold, scale, video, port)
         if any(value is not None for value in others):
             raise UsageError("with --config, all settings but --format go into that file")
-        site, secrets = read_site(config)
+        site = read_site(config)
         if not site.has_outputs:
             output_format = output_format or LineFormat.table
-    elif bundle and sources and "://" not in bundle:
+    elif bundle and sources and not is_address(bundle):
         try:
-            site, secrets = plain_site(
+            site = plain_site(
                 {"path": bundle, "backend": backend, "precision": precision},
                 sources,
                 classes=split_list(classes),
@@ -92,17 +92,17 @@ def watch(
         output_format = output_format or LineFormat.table
     else:
         raise UsageError("watch takes a bundle and one or more sources, or --config site.toml")
-    _run(site, secrets, output_format)
+    _run(site, output_format)
 
 
-def _run(site: "Site", secrets: "Secrets", output_format: LineFormat | None) -> None:
+def _run(site: "Site", output_format: LineFormat | None) -> None:
     from edgecount.live.memory import share_one_heap
     from edgecount.live.watch import Watch
 
     share_one_heap()
     # Nothing needs flushing yet, and building an engine cannot be interrupted.
     with _on_signals(signal.SIG_DFL):
-        watching = Watch(site, secrets, PROGRESS)
+        watching = Watch(site, PROGRESS)
     for backend in watching.backends.values():
         notify(f"Counting with {backend}")
     signals: list[int] = []
@@ -117,8 +117,9 @@ def _run(site: "Site", secrets: "Secrets", output_format: LineFormat | None) -> 
         except EdgecountError as error:
             report_error(str(error))
             status = 1
-        if not watching.close() or should_stop():
-            # Threads inside a decoder or an engine cannot be interrupted. All is flushed by now.
+        if not watching.close() or should_stop() or any(p.dropped for p in printers):
+            # Threads inside a decoder or an engine cannot be interrupted, and a full standard
+            # output would change the status. All that can be flushed has been.
             os._exit(status)
     raise typer.Exit(status)
 
@@ -160,4 +161,5 @@ def _as_row(reading: "Reading") -> str:
         cells.append(f"{format_count(reading.count):>6}")
         cells += [f"{name} {format_count(n)}" for name, n in reading.zones.items() if n is not None]
         cells += [f"ALERT {name}" for name, is_on in reading.alerts.items() if is_on]
+        cells += [f"({reading.reason})"] if reading.reason else []
     return printable("  ".join(cells)) + "\n"

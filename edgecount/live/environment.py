@@ -4,17 +4,17 @@ import os
 import re
 from urllib.parse import quote
 
-from edgecount.live import gstreamer
+from edgecount.live.secrets import PIPELINE_PREFIX
+from edgecount.live.sources import gstreamer
 from edgecount.runtime.errors import SiteError
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _QUOTED_PROPERTY = re.compile(r"""=(["'])(\$\{\w+\})\1""")
 
 
-def expand(text: str, place: str) -> tuple[str, list[str]]:
-    """The text with the environment's values, and each of those in every form that it takes."""
-    forms: list[str] = []
-    if is_pipeline := text.startswith(gstreamer.PREFIX):
+def expand(text: str, place: str) -> str:
+    """The text with the environment's values, each escaped as its place needs."""
+    if is_pipeline := text.startswith(PIPELINE_PREFIX):
         text = _QUOTED_PROPERTY.sub(r"=\2", text)
 
     def value(found: re.Match[str]) -> str:
@@ -27,7 +27,6 @@ def expand(text: str, place: str) -> tuple[str, list[str]]:
             written = quote(given, safe="")
         elif is_pipeline and before.endswith("="):
             written = gstreamer.quote_value(given)
-        forms.extend((given, written))
         return written
 
-    return _VARIABLE.sub(value, text), forms
+    return _VARIABLE.sub(value, text)

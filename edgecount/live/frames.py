@@ -1,22 +1,43 @@
-"""A decoded frame, and whether it shows anything."""
+"""A decoded frame, and its conversion to the picture that a player would show."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from fractions import Fraction
 
+import av.filter
 import numpy as np
 from av import VideoFrame
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-# Cells this large average a dark sensor's noise away.
-_CELLS = (64, 36)
-_LEAST_CONTRAST = 8
-_DARK = 32
-# A camera may write its clock near the top or bottom edge, and "no signal" anywhere on black.
-_CAPTION_ROWS, _CAPTION_PERCENT = 5, 4
-# A lens makes no colour this even, unless it is clipped to black or white. A recorder does.
-_PAINTED_LEVELS, _PAINTED_SHARE, _BRIGHT = 2, 0.9, 223
+from edgecount.runtime.errors import PictureError
+
+_MOST_STRETCH = 8
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """How to get from the stored picture to the upright one, in this order."""
+
+    swaps_axes: bool = False
+    mirrors_x: bool = False
+    mirrors_y: bool = False
+
+    @classmethod
+    def of(cls, video: VideoFrame) -> "Orientation | None":
+        """By the frame's display matrix, if it has one, to the nearest quarter turn."""
+        # `video.side_data` would tie the frame's megabytes into a reference cycle.
+        if (matrix := SideDataContainer(video).get("DISPLAYMATRIX")) is None:  # type: ignore[call-arg]
+            return None
+        # It takes (x, y) to (ax + cy, bx + dy).
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
+
+    def apply(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        pixels = pixels.swapaxes(0, 1) if self.swaps_axes else pixels
+        return pixels[:: -1 if self.mirrors_y else 1, :: -1 if self.mirrors_x else 1]
 
 
 @dataclass(frozen=True)
@@ -24,8 +45,11 @@ class Frame:
     video: VideoFrame
     arrived: float = field(default_factory=time.monotonic)
     position: float | None = None
-    """Seconds into a file; None for a live source."""
+    """Seconds into a recording; None for a live source."""
     is_damaged: bool = False
+    pixel_aspect: float = 1.0
+    """A stored pixel's width over its height."""
+    orientation: Orientation = Orientation()
 
     @property
     def clock(self) -> float:
@@ -34,33 +58,43 @@ class Frame:
 
 
 class Converter:
-    """Keeps FFmpeg's scalers from frame to frame. Each thread needs its own.
+    """Keeps FFmpeg's filters from frame to frame. Each camera and thread needs its own.
 
     They run on the caller's thread: by default each would start one per core, for every camera.
     """
 
     def __init__(self) -> None:
-        self._to_rgb, self._to_cells = VideoReformatter(), VideoReformatter()
+        self._to_rgb = VideoReformatter()
+        self._deinterlacers: dict[tuple[int, int, str], av.filter.Graph] = {}
 
     def upright_rgb(self, frame: Frame) -> NDArray[np.uint8]:
-        """(height, width, 3)."""
-        pixels = self._to_rgb.reformat(frame.video, format="rgb24", threads=1).to_ndarray()
-        return np.ascontiguousarray(np.rot90(pixels, round(frame.video.rotation / 90)), np.uint8)
+        """(height, width, 3): deinterlaced, with square pixels, turned and mirrored."""
+        video, aspect = frame.video, frame.pixel_aspect
+        if not 1 / _MOST_STRETCH <= aspect <= _MOST_STRETCH:
+            raise PictureError(f"its pixels' aspect ratio is past the limit of {_MOST_STRETCH}:1")
+        if video.interlaced_frame:
+            video = self._deinterlaced(video)
+        # Stretching one side loses nothing, where squeezing the other would.
+        width, height = round(video.width * max(aspect, 1)), round(video.height / min(aspect, 1))
+        interpolation = "BILINEAR" if aspect == 1 else "BICUBIC"
+        rgb = self._to_rgb.reformat(
+            video, width, height, "rgb24", interpolation=interpolation, threads=1
+        )
+        return np.ascontiguousarray(frame.orientation.apply(np.asarray(rgb.to_ndarray(), np.uint8)))
 
-    def is_blank(self, frame: Frame) -> bool:
-        """One colour all over, but for a caption."""
-        cells = self._to_cells.reformat(
-            frame.video, *_CELLS, "rgb24", interpolation="AREA", threads=1
-        ).to_ndarray()
-        low, high = np.percentile(cells, [0, 100 - _CAPTION_PERCENT], axis=(0, 1))
-        is_dark = high.max() < _DARK and (high - low).max() < _LEAST_CONTRAST
-        middle = cells[_CAPTION_ROWS:-_CAPTION_ROWS]
-        is_plain = np.ptp(middle, axis=(0, 1)).max() < _LEAST_CONTRAST
-        return bool(is_dark or is_plain or _is_painted(cells))
-
-
-def _is_painted(cells: NDArray[Any]) -> bool:
-    colour = np.median(cells, axis=(0, 1))
-    if colour.max() < _DARK or colour.min() > _BRIGHT:
-        return False
-    return bool((np.abs(cells - colour) <= _PAINTED_LEVELS).all(axis=2).mean() >= _PAINTED_SHARE)
+    def _deinterlaced(self, video: VideoFrame) -> VideoFrame:
+        """Only counted frames come here, so each stands in for the neighbours that yadif wants."""
+        key = (video.width, video.height, video.format.name)
+        if key not in self._deinterlacers:
+            graph = av.filter.Graph()
+            source = graph.add_buffer(None, *key[:2], video.format, time_base=Fraction(1))
+            # It works on the middle one when the third arrives, and lets the others pass.
+            yadif = graph.add("yadif", enable="eq(mod(n,3),2)", threads="1")
+            graph.link_nodes(source, yadif, graph.add("buffersink")).configure()
+            self._deinterlacers = {key: graph}
+        graph = self._deinterlacers[key]
+        for _ in range(3):
+            graph.vpush(video)
+            with suppress(av.BlockingIOError):
+                middle = graph.vpull()
+        return middle

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import av
 
-from edgecount.live.cameras import BLANK
 from edgecount.live.frames import Converter, Frame
 from edgecount.live.outputs.base import Output
 from edgecount.live.reporter import Reporter
 from edgecount.live.station import Prepared, Station
+from edgecount.live.visibility import VisibilityCheck
 from edgecount.runtime.errors import NonFiniteError, PictureError, first_line
 
 _TICK_S = 0.1
@@ -118,11 +118,11 @@ class Loop:
             self._finished.set()
 
     def _prepare_frames(self) -> None:
-        converters = {station: Converter() for station in self._stations}
+        preparers = {station: _Preparer(station) for station in self._stations}
         while self._room.acquire() and (turn := self._next_turn()):
             station, frame = turn
             started = time.monotonic()
-            self._jobs.put(_Job(station, frame, _prepare(station, frame, converters[station])))
+            self._jobs.put(_Job(station, frame, preparers[station].prepare(frame)))
             self._observe("prepare", time.monotonic() - started)
         self._jobs.put(None)
 
@@ -159,8 +159,7 @@ class Loop:
         while (job := self._jobs.get()) and not self._stopping.is_set():
             if isinstance(job.prepared, str):
                 self._reporter.unavailable(job.station, job.prepared, job.frame)
-                if job.prepared == BLANK:
-                    self._waive_rate(job.station)
+                self._waive_rate(job.station)
             else:
                 self._count(job.station, job.frame, job.prepared)
             with self._changed:
@@ -186,10 +185,17 @@ class Loop:
             self._counting_since = None
 
 
-def _prepare(station: Station, frame: Frame, converter: Converter) -> Prepared | str:
-    if frame.is_damaged:
-        return "the frame is damaged"
-    try:
-        return BLANK if converter.is_blank(frame) else station.prepare(converter.upright_rgb(frame))
-    except (PictureError, av.FFmpegError) as error:
-        return first_line(error)
+class _Preparer:
+    def __init__(self, station: Station) -> None:
+        self._station, self._converter = station, Converter()
+        self._visibility = VisibilityCheck(plain_view=station.camera.settings.plain_view)
+
+    def prepare(self, frame: Frame) -> Prepared | str:
+        if frame.is_damaged:
+            return "the frame is damaged"
+        try:
+            return self._visibility.problem(frame.video) or self._station.prepare(
+                self._converter.upright_rgb(frame)
+            )
+        except (PictureError, av.FFmpegError) as error:
+            return first_line(error)

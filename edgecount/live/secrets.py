@@ -1,39 +1,52 @@
-"""Keeping passwords out of everything that is shown."""
+"""What may be shown of a source. A password can stand anywhere in one, so that is very little."""
 
 import re
-from collections.abc import Iterable
-from urllib.parse import quote, unquote
+import shlex
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
 
-_MASK = "***"
-# Up to the last @, since people type passwords with @ or / in them as they are.
-_CREDENTIALS = re.compile(r"(?<=://)(\S*)@")
-# Some cameras take the password in the path or the query, and GStreamer as a property.
-_NAMED = re.compile(
-    r"""((?:pass(?:word|wd|phrase)?|pwd?|token|key|secret|auth|sig(?:nature)?)\s*=\s*)"""
-    r"""("[^"]*"|'[^']*'|\S+)""",
-    re.IGNORECASE,
-)
-_QUERY = re.compile(r"(://[^\s?]*)\?\S*")
+PIPELINE_PREFIX = "gst:"
+
+# Also as people mistype them: with one slash, or with a login but no scheme.
+_ADDRESS = re.compile(r"(?i)\s*(gst:|(rtsp|rtmp|http)s?:|[^/]*:[^/]*@|.*\w:(//|\\\\))", re.DOTALL)
+_URL = re.compile(r"([a-z]+)://([^/?#]*)(.*)", re.DOTALL | re.IGNORECASE)
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\da-fA-F:.]+\])(:(\d{1,5}))?")
+_ELEMENT = re.compile(r"[a-z][\w-]*(?=!|$)")
 
 
-class Secrets:
-    def __init__(self, values: Iterable[str] = (), sources: Iterable[str] = ()) -> None:
-        """`values` are passwords; those written into `sources` are found."""
-        found = set(values)
-        self._logins: list[str] = []
-        for source in sources:
-            # In a source of its own, a login may even hold spaces.
-            self._logins += re.findall(r"^\w+://([^/:]*:.*@)(?=[^@]*$)", _NAMED.sub("", source))
-            found.update(login.partition(":")[2] for login in _CREDENTIALS.findall(source))
-            found.update(value.strip("\"'") for _, value in _NAMED.findall(source))
-        forms = {form for v in found for form in (v, quote(v, safe=""), unquote(v))} - {""}
-        self._values = sorted(forms, key=len, reverse=True)
+def is_address(text: str) -> bool:
+    """Whether it looks like a URL or a pipeline, and is not the name of a file."""
+    return bool(_ADDRESS.match(text)) and not _exists(Path(text))
 
-    def hide(self, text: str) -> str:
-        for login in self._logins:
-            text = text.replace(f"://{login}", "://")
-        # Known values first, since the patterns could cut one in two.
-        for value in self._values:
-            text = text.replace(value, _MASK)
-        text = _NAMED.sub(rf"\1{_MASK}", _QUERY.sub(r"\1", text))
-        return _CREDENTIALS.sub("", text)
+
+def shown_source(source: str) -> str:
+    """A URL's scheme, host and port; a pipeline's element names; a path, if it really is one."""
+    if source.startswith(PIPELINE_PREFIX):
+        return PIPELINE_PREFIX + " ! ".join(element_names(source))
+    if url := _URL.match(source):
+        return f"{url[1]}://{_host_and_port(url[2], url[3])}"
+    path = Path(source)
+    is_misspelt_file = _exists(path.parent) and re.fullmatch(r"[\w ,.()-]+", path.name)
+    return source if _exists(path) or is_misspelt_file else "?"
+
+
+def element_names(pipeline: str) -> list[str]:
+    with suppress(ValueError):
+        words = ["!", *shlex.split(pipeline.removeprefix(PIPELINE_PREFIX))]
+        found = (_ELEMENT.match(word) for before, word in pairwise(words) if before == "!")
+        return [name[0] for name in found if name]
+    return []
+
+
+def _host_and_port(authority: str, rest: str) -> str:
+    # With a later @, this may be the first part of a login that has a /, ? or # in it.
+    is_doubtful = "@" in rest and re.search("[:@]", authority)
+    found = _HOST_AND_PORT.fullmatch(authority.rpartition("@")[2])
+    return found[0] if found and not is_doubtful and int(found[3] or 0) < 1 << 16 else "?"
+
+
+def _exists(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return path.exists()
+    return False

@@ -67,6 +67,10 @@ class CameraSettings(_Table, frozen=True, kw_only=True):
     threshold: float | None = None
     smoothing: Annotated[float, Meta(ge=0, le=3600)] = 5.0
     reuse: Annotated[float, Meta(ge=0, le=600)] = 0.0
+    plain_view: bool = False
+    """The view may have no detail at all, as an empty belt has none."""
+    ca_file: Text | None = None
+    tls_verify: bool = True
     options: dict[str, str | int | float] = {}
     """For FFmpeg's reader."""
     zones: Annotated[list[Zone], Meta(max_length=MAX_ZONES)] = []
@@ -74,6 +78,8 @@ class CameraSettings(_Table, frozen=True, kw_only=True):
     alerts: Annotated[list[Alert], Meta(max_length=MAX_ZONES)] = []
 
     def __post_init__(self) -> None:
+        if self.ca_file and not self.tls_verify:
+            raise ValueError("a ca_file is given, but tls_verify is false")
         _check_unique("zones", (zone.name for zone in self.zones))
         _check_unique("alerts", (alert.name for alert in self.alerts))
         for alert in self.alerts:
@@ -125,7 +131,11 @@ class WebSettings(_Table, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         address = "127.0.0.1" if self.address == "localhost" else self.address
-        if not ipaddress.ip_address(address).is_loopback and self.token is None:
+        try:
+            is_loopback = ipaddress.ip_address(address).is_loopback
+        except ValueError:
+            raise ValueError("the address must be an IP address, such as 0.0.0.0") from None
+        if not is_loopback and self.token is None:
             raise ValueError("an address other than loopback needs a token")
 
 

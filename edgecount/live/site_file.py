@@ -10,9 +10,9 @@ import msgspec
 import tomli
 
 from edgecount.live.environment import expand
-from edgecount.live.secrets import Secrets
+from edgecount.live.secrets import is_address, shown_source
 from edgecount.live.site import BundleSettings, CameraSettings, Site
-from edgecount.live.sources import is_file
+from edgecount.live.sources.source import is_file
 from edgecount.runtime.errors import SiteError, first_line
 
 MAX_BYTES = 1 << 20
@@ -20,7 +20,7 @@ _LEAST_TOKEN = 12
 _Table = TypeVar("_Table")
 
 
-def read_site(path: Path) -> tuple[Site, Secrets]:
+def read_site(path: Path) -> Site:
     """Relative paths are taken from the file's folder."""
     try:
         with path.open("rb") as file:
@@ -35,16 +35,13 @@ def read_site(path: Path) -> tuple[Site, Secrets]:
         raise SiteError(f"{path}: {first_line(error)}") from None
 
 
-def plain_site(bundle: dict[str, Any], sources: list[str], **settings: Any) -> tuple[Site, Secrets]:
+def plain_site(bundle: dict[str, Any], sources: list[str], **settings: Any) -> Site:
     """For the command line: `settings` hold for each source, and each is named after itself."""
-    secrets, cameras = Secrets(sources=sources), []
-    # What is neither a file nor a URL is refused later, and may be a mistyped URL.
-    shown = [secrets.hide(s) if not is_file(s) else s if Path(s).exists() else "?" for s in sources]
-    names = [name[-190:] for name in shown]
+    names, cameras = [shown_source(source)[-190:] for source in sources], []
     for number, (name, source) in enumerate(zip(names, sources, strict=True), 1):
         unique = name if names.count(name) == 1 else f"{name} #{number}"
         cameras.append({"name": unique, "source": source, **settings})
-    return _site_from({"bundles": {"bundle": bundle}, "cameras": cameras}), secrets
+    return _site_from({"bundles": {"bundle": bundle}, "cameras": cameras})
 
 
 def _site_from(tables: dict[str, Any]) -> Site:
@@ -86,48 +83,42 @@ def _place(path: str, tables: Any) -> str:
     return ", ".join(parts)
 
 
-def _resolved(site: Site, folder: Path) -> tuple[Site, Secrets]:
-    hidden: list[str] = []
-
-    def secret(text: str, place: str) -> str:
-        expanded, values = expand(text, place)
-        hidden.extend(values)
-        return expanded
-
+def _resolved(site: Site, folder: Path) -> Site:
     def located(path: str) -> str:
         # Path.expanduser would raise for a folder whose name begins with a tilde.
         return str(folder / os.path.expanduser(path))  # noqa: PTH111
 
     def with_paths(table: _Table, place: str, *keys: str) -> _Table:
-        paths = {k: located(expand(v, f"{place}, {k}")[0]) for k, v in _given(table, keys)}
-        return _changed(table, place, **paths)
+        paths = {key: expand(value, f"{place}, {key}") for key, value in _given(table, keys)}
+        for key, path in paths.items():
+            if is_address(path):
+                raise SiteError(f"{place}, {key}: must be a path, not a URL")
+        return _changed(table, place, **{key: located(path) for key, path in paths.items()})
 
     def resolved(camera: CameraSettings) -> CameraSettings:
         place = f"camera '{camera.name}'"
-        options = {key: secret(str(value), place) for key, value in camera.options.items()}
-        source = secret(camera.source.strip(), place)
+        options = {key: expand(str(value), place) for key, value in camera.options.items()}
+        source = expand(camera.source.strip(), place)
         source = located(source) if is_file(source) else source
-        return _changed(camera, place, source=source, options=options)
+        camera = _changed(camera, place, source=source, options=options)
+        return with_paths(camera, place, "ca_file")
 
     cameras, mqtt, web = list(map(resolved, site.cameras)), site.mqtt, site.web
     if mqtt:
         keys = ("host", "topic", "username", "password")
-        mqtt = _changed(mqtt, "mqtt", **{k: secret(v, f"mqtt, {k}") for k, v in _given(mqtt, keys)})
+        mqtt = _changed(mqtt, "mqtt", **{k: expand(v, f"mqtt, {k}") for k, v in _given(mqtt, keys)})
         mqtt = with_paths(mqtt, "mqtt", "ca_file", "cert_file", "key_file")
-        hidden.append(mqtt.password or "")
     if web and web.token is not None:
-        hidden.append(token := secret(web.token, "web, token"))
-        if len(token) < _LEAST_TOKEN:
+        if len(token := expand(web.token, "web, token")) < _LEAST_TOKEN:
             raise SiteError(f"web, token: it must have at least {_LEAST_TOKEN} characters")
         web = _changed(web, "web", token=token)
-    site = Site(
+    return Site(
         bundles={n: with_paths(b, f"bundles.{n}", "path") for n, b in site.bundles.items()},
         cameras=cameras,
         outputs=with_paths(site.outputs, "outputs", "jsonl", "csv", "video"),
         mqtt=mqtt,
         web=web,
     )
-    return site, Secrets(hidden, [camera.source for camera in cameras])
 
 
 def _given(table: object, keys: Iterable[str]) -> list[tuple[str, str]]:

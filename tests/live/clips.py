@@ -2,22 +2,30 @@
 
 import io
 import json
+import subprocess
 from fractions import Fraction
+from itertools import islice
 
 import av
-from PIL import Image
+from PIL import Image, ImageChops
 
 from edgecount.evaluation.scenes import generated_scene
+from edgecount.live.site import CameraSettings
+from edgecount.live.sources.source import Source
+from edgecount.runtime.errors import EdgecountError
 
 SCENE = generated_scene((400, 300), seed=7).crop((0, 44, 256, 300))
 BLACK = Image.new("RGB", SCENE.size)
+MOVING = [ImageChops.offset(SCENE, 3 * step, 0) for step in range(30)]
 
 
-def write_clip(path, pictures, fps=10, quality=18, **options):
-    """H.264 with a key frame every second."""
+def write_clip(path, pictures, fps=10, quality=18, codec="libx264", **options):
+    """With a key frame every second. An MP4 has its index at the end."""
     with av.open(str(path), "w") as container:
         options = {"crf": str(quality), "g": str(fps), "bf": "0", "preset": "veryfast"} | options
-        stream = container.add_stream("libx264", fps, options=options)
+        if codec == "libx265":
+            options["x265-params"] = "log-level=none:pools=none:frame-threads=1:scenecut=0"
+        stream = container.add_stream(codec, fps, options=options)
         stream.width, stream.height = pictures[0].size
         for index, picture in enumerate(pictures):
             frame = av.VideoFrame.from_image(picture)
@@ -25,6 +33,23 @@ def write_clip(path, pictures, fps=10, quality=18, **options):
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     return path
+
+
+def ffmpeg(*arguments):
+    """The last argument is the file to write, and is returned."""
+    subprocess.run(["ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True)
+    return arguments[-1]
+
+
+def frames_from(source, most=None, **settings):
+    """What one connection gives, and the error that ended it, if any."""
+    frames = []
+    try:
+        with Source(CameraSettings(name="a", source=str(source), **settings)).connect() as feed:
+            frames.extend(islice(feed.frames, most))
+    except (EdgecountError, av.FFmpegError) as error:
+        return frames, str(error)
+    return frames, None
 
 
 def jpeg_of(picture, is_cut=False, **options):

@@ -1,13 +1,12 @@
 import os
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
 
 from tests.live.clips import SCENE, jpeg_of, write_clip
-from tests.live.services import HOST, find_program
+from tests.live.services import find_program
+from tests.live.web_cameras import web_server
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +15,11 @@ def programs(request):
         if missing := [name for name in marker.args if not find_program(name)]:
             reason = f"needs {', '.join(missing)}; .ci/run shows how to install"
             (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def no_greeting(monkeypatch):
+    monkeypatch.setattr("edgecount.live.sources.newest._GREETING_S", 0)
 
 
 @pytest.fixture(scope="session")
@@ -32,26 +36,17 @@ def mjpeg():
     """
     state = SimpleNamespace(picture=SCENE, cut_picture=None, is_open=True)
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-            self.end_headers()
-            while state.is_open:
-                cut = state.cut_picture
-                if picture := cut or state.picture:
-                    sent = jpeg_of(picture, is_cut=cut is not None, quality=95)
-                    head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(sent)}"
-                    self.wfile.write(f"{head}\r\n\r\n".encode() + sent + b"\r\n")
-                time.sleep(0.05)
+    def answer(request):
+        request.begin({"Content-Type": "multipart/x-mixed-replace; boundary=frame"})
+        while state.is_open:
+            cut = state.cut_picture
+            if picture := cut or state.picture:
+                sent = jpeg_of(picture, is_cut=cut is not None, quality=95)
+                head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(sent)}"
+                request.wfile.write(f"{head}\r\n\r\n".encode() + sent + b"\r\n")
+            time.sleep(0.05)
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer((HOST, 0), Handler) as server:
-        server.handle_error = lambda *_: None
-        state.url = f"http://{HOST}:{server.server_port}/video"
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    with web_server(answer) as origin:
+        state.origin, state.url = origin, f"{origin}/video"
         yield state
         state.is_open = False
-        server.shutdown()

@@ -88,15 +88,6 @@ def test_jpegs_that_are_cut_short_are_skipped(crowd, mjpeg, tmp_path):
     assert {line["count"] for line in watcher.lines} == {first["count"]}
 
 
-@pytest.mark.needs("gst-launch-1.0")
-def test_gstreamer_pipelines_and_their_errors(crowd):
-    good = "gst:videotestsrc is-live=true ! video/x-raw,width=250,height=130,framerate=10/1"
-    with Watcher(crowd, good, "gst:nosuchsrc", "--rate", 2) as watcher:
-        assert watcher.next_line(15, camera=good, status="ok")["width"] == 250
-        eventually(lambda: any('no element "nosuchsrc"' in str(n["reason"]) for n in watcher.lines))
-        assert watcher.terminate() < 2
-
-
 class Collected(Output):
     name = "test"
 
@@ -115,7 +106,7 @@ def run_until(watch, output, condition):
 
 
 def test_cameras_take_fair_turns_on_a_slow_engine(crowd, mjpeg):
-    watch, output = Watch(*plain_site({"path": str(crowd)}, [mjpeg.url] * 3)), Collected()
+    watch, output = Watch(plain_site({"path": str(crowd)}, [mjpeg.url] * 3)), Collected()
     run = watch.backends["bundle"].run
     watch.backends["bundle"].run = lambda inputs: time.sleep(0.1) or run(inputs)
     run_until(watch, output, lambda: len(output.readings) >= 18)
@@ -129,7 +120,7 @@ def test_a_hung_engine_is_unavailable_and_stops_the_watchdog(crowd, mjpeg, tmp_p
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0edgecount-test-{id(systemd)}")
         monkeypatch.setenv("NOTIFY_SOCKET", f"@edgecount-test-{id(systemd)}")
-        watch, output = Watch(*plain_site({"path": str(crowd)}, [mjpeg.url])), Collected()
+        watch, output = Watch(plain_site({"path": str(crowd)}, [mjpeg.url])), Collected()
         run, told = watch.backends["bundle"].run, []
         watch.backends["bundle"].run = lambda x: time.sleep(3 * bool(output.readings)) or run(x)
         checks = []
@@ -170,6 +161,6 @@ def test_an_ended_file_is_unavailable_and_a_slow_rate_delays_no_recovery(crowd, 
         eventually(lambda: any(line["reason"] == "the file has ended" for line in watcher.lines))
         eventually(lambda: sum(line["status"] == "ok" for line in watcher.lines) == 2)
         mjpeg.picture = BLACK
-        watcher.next_line(camera=mjpeg.url, status="unavailable")
+        watcher.next_line(camera=mjpeg.origin, status="unavailable")
         mjpeg.picture = SCENE
-        watcher.next_line(camera=mjpeg.url, status="ok")
+        watcher.next_line(camera=mjpeg.origin, status="ok")

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import shutil
-import subprocess
 import threading
 import time
 from dataclasses import replace
@@ -13,19 +12,25 @@ from types import SimpleNamespace
 import av
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from edgecount import Counter
-from edgecount.live import sources
-from edgecount.live.frames import Converter, Frame
 from edgecount.live.outputs import lines
 from edgecount.live.outputs.base import slug
 from edgecount.live.outputs.video import VideoOutput
 from edgecount.live.readings import Reading
-from edgecount.live.site import CameraSettings
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.errors import BackendError
-from tests.live.clips import BLACK, SCENE, damaged_copy, write_clip, write_mjpeg, write_site
+from tests.live.clips import (
+    BLACK,
+    SCENE,
+    damaged_copy,
+    frames_from,
+    write_clip,
+    write_mjpeg,
+    write_site,
+)
+from tests.live.spoiled_views import cloth, filmed, light_of
 
 READING = Reading(
     time=0, camera="c", source="s", class_name="n", count=1, backend="b", precision="p"
@@ -44,11 +49,27 @@ def test_every_frame_is_counted_as_count_would(edgecount, crowd, tmp_path):
     assert outcome.status == 0 and expected[0] > 0
     assert [line["count"] for line in outcome.lines] == [*expected[:2], None, expected[3]]
     assert [line["position"] for line in outcome.lines] == [0, 0.1, 0.2, 0.3]
-    assert (outcome.lines[2]["status"], outcome.lines[2]["reason"]) == (
-        "unavailable",
-        "the picture is blank",
-    )
+    assert outcome.lines[2]["status"] == "unavailable" and "blank" in outcome.lines[2]["reason"]
     assert outcome.lines[3]["smoothed"] == expected[3] == len(outcome.lines[3]["points"])
+
+
+def test_a_covered_lens_switches_no_alert_off(edgecount, crowd, tmp_path):
+    random = np.random.default_rng(0)
+    covered = [filmed(cloth(light_of(SCENE), random), random).to_image() for _ in range(4)]
+    clip = write_clip(tmp_path / "a.mp4", [SCENE] * 3 + covered + [SCENE] * 2, fps=1)
+    camera = {"name": "a", "source": clip, "alerts": [{"name": "full", "above": 1, "hold": 2}]}
+    found = watch(edgecount, "--config", write_site(tmp_path, crowd, [camera])).lines
+    assert [line["status"] for line in found] == ["ok"] * 3 + ["unavailable"] * 4 + ["ok"] * 2
+    assert [line["alerts"]["full"] for line in found[2:]] == [True, *[None] * 4, True, True]
+
+
+def test_a_plain_view_counts_0_once_the_site_says_so(edgecount, crowd, tmp_path):
+    clip = write_clip(tmp_path / "belt.mp4", [Image.new("RGB", SCENE.size, (120, 120, 115))])
+    cameras = [{"name": "a", "source": clip}, {"name": "b", "source": clip, "plain_view": True}]
+    found = watch(edgecount, "--config", write_site(tmp_path, crowd, cameras)).lines
+    refused, counted = sorted(found, key=lambda line: line["camera"])
+    assert refused["count"] is None and "plain_view = true" in refused["reason"]
+    assert (counted["status"], counted["count"]) == ("ok", 0)
 
 
 def test_files_are_sampled_at_a_rate_and_take_turns(edgecount, crowd, clip):
@@ -57,54 +78,6 @@ def test_files_are_sampled_at_a_rate_and_take_turns(edgecount, crowd, clip):
         own = [line["position"] for line in found if line["camera"].endswith(f"#{number}")]
         assert own == [0, 0.5, 1, 1.5]
     assert found[-1]["camera"] != found[-2]["camera"] or found[-2]["camera"] != found[-3]["camera"]
-
-
-@pytest.mark.needs("ffmpeg")
-@pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_a_phones_rotation_is_honoured(tmp_path, degrees):
-    stored, turned = (
-        write_clip(tmp_path / "a.mp4", [SCENE.crop((0, 0, 256, 128))]),
-        tmp_path / "b.mp4",
-    )
-    ffmpeg = ["ffmpeg", "-v", "error", "-i"]
-    tag = ["-c", "copy", "-metadata:s:v", f"rotate={degrees}"]
-    subprocess.run([*ffmpeg, stored, *tag, turned], check=True)
-    subprocess.run([*ffmpeg, turned, tmp_path / "shown.png"], check=True)
-    with av.open(str(turned)) as video:
-        frame = Frame(next(video.decode(video=0)))
-    assert frame.video.rotation
-    shown = np.asarray(Image.open(tmp_path / "shown.png"), int)
-    assert np.abs(Converter().upright_rgb(frame) - shown).mean() < 3
-
-
-def test_what_is_blank_and_what_is_only_dim_or_plain():
-    def is_blank(image, noise=0):
-        pixels = np.asarray(image) + np.random.default_rng(0).normal(0, noise, (360, 640, 3))
-        video = av.VideoFrame.from_ndarray(pixels.clip(0, 255).astype(np.uint8))
-        return Converter().is_blank(Frame(video))
-
-    captioned, table = Image.new("RGB", (640, 360)), Image.new("RGB", (640, 360), "white")
-    ImageDraw.Draw(captioned).text((9, 9), "2026-01-01 12:00:00", font_size=18)
-    ImageDraw.Draw(table).ellipse((99, 99, 119, 119), "red")
-    assert all(is_blank(Image.new("RGB", (640, 360), c), 4) for c in ("black", "blue", "white"))
-    assert is_blank(captioned.point(lambda value: max(value, 90)))
-    assert is_blank(captioned) and not is_blank(table)
-    assert not is_blank(SCENE.resize((640, 360)).point(lambda value: value // 6))
-
-
-@pytest.mark.parametrize("colour", ["black", "blue", "grey", "#202060"])
-def test_a_recorders_no_signal_screen_is_blank(tmp_path, colour):
-    screen = Image.new("RGB", (1280, 720), colour)
-    ImageDraw.Draw(screen).text((640, 360), "NO SIGNAL", "white", anchor="mm", font_size=72)
-    with av.open(str(write_clip(tmp_path / "a.mp4", [screen], quality=30))) as video:
-        assert Converter().is_blank(Frame(next(video.decode(video=0))))
-
-
-def test_one_thing_on_a_plain_belt_is_not_blank():
-    shading = 1 - 0.1 * np.linspace(-1, 1, 640)[:, None] ** 2
-    belt = Image.fromarray((np.full((360, 640, 3), (40, 120, 70)) * shading).astype(np.uint8))
-    ImageDraw.Draw(belt).ellipse((99, 99, 119, 119), "red")
-    assert not Converter().is_blank(Frame(av.VideoFrame.from_image(belt)))
 
 
 def test_a_file_has_no_counts_from_damage_to_the_next_key_frame(edgecount, crowd, tmp_path):
@@ -210,7 +183,7 @@ def test_a_hung_output_takes_readings_without_blocking_or_growing():
 def test_lines_survive_rotation_and_a_torn_end_but_spare_other_files(
     edgecount, crowd, clip, tmp_path
 ):
-    (path := tmp_path / "a.jsonl").write_text('{"torn')
+    (path := tmp_path / "a.jsonl").write_text('{"time": "20')
     lines.JsonLinesFile(path, True).write(READING, None)
     assert json.loads(path.read_text().splitlines()[1])["count"] == 1
     output = lines.CsvFile(path := tmp_path / "a.csv")
@@ -254,10 +227,9 @@ def test_nan_is_no_count_and_a_failed_engine_ends_the_process(edgecount, crowd, 
 
 def test_a_usb_camera_is_opened_through_v4l2_with_its_options(clip, monkeypatch):
     asked, real = {}, av.open
-    monkeypatch.setattr(av, "open", lambda name, **how: asked.update(how) or real(str(clip)))
-    camera = CameraSettings(name="usb", source="/dev/video0", options={"framerate": 5})
-    with sources.open_source(camera):
-        assert av.ContainerFormat(asked["format"]).is_input and asked["options"]["framerate"] == "5"
+    monkeypatch.setattr(av, "open", lambda *_, **how: asked.update(how) or real(str(clip)))
+    frames_from("/dev/video0", options={"framerate": 5})
+    assert av.ContainerFormat(asked["format"]).is_input and asked["options"]["framerate"] == "5"
 
 
 def test_slugs_are_safe_and_distinct():

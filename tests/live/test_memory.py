@@ -9,6 +9,7 @@ import av
 import pytest
 
 from edgecount.live.frames import Converter, Frame
+from edgecount.live.visibility import VisibilityCheck
 from tests.live.clips import SCENE
 
 # Eight decoders come and go, one after another, on threads that stay.
@@ -50,6 +51,6 @@ def test_the_memory_of_lost_connections_goes_back_to_the_system():
 def test_converting_frames_starts_no_threads():
     frame = Frame(av.VideoFrame.from_image(SCENE).reformat(format="yuv420p", threads=1))
     before, converter = set(Path("/proc/self/task").iterdir()), Converter()
-    converter.is_blank(frame)
+    VisibilityCheck().problem(frame.video)
     converter.upright_rgb(frame)
     assert set(Path("/proc/self/task").iterdir()) <= before

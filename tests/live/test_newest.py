@@ -8,44 +8,33 @@ from types import SimpleNamespace
 import av
 import pytest
 
-from edgecount.live import newest
-from edgecount.live.newest import new_frames
+from edgecount.live.sources.decoder import Decoder, video_packets
+from edgecount.live.sources.newest import new_frames
 from edgecount.runtime.errors import SourceError
 from tests.live.clips import SCENE, damaged_copy, jpeg_of, write_clip
 
 
-@pytest.fixture
-def no_greeting(monkeypatch):
-    monkeypatch.setattr(newest, "_GREETING_S", 0)
-
-
 def stream_of(timestamps, decode_s=0.0):
-    """A container whose MJPEG packets come 100 times a second. None stands for a sound's packet."""
+    """MJPEG packets, 100 a second, and their decoder. None stands for a sound's packet."""
     jpeg = jpeg_of(SCENE)
-    codec = av.CodecContext.create("mjpeg", "r")
-    decoder = SimpleNamespace(
-        name=codec.name, decode=lambda packet: time.sleep(decode_s) or codec.decode(packet)
-    )
-    video = SimpleNamespace(codec_context=decoder, index=av.Packet().stream_index)
+    decoder = Decoder(av.CodecContext.create("mjpeg", "r"), is_live=True)
+    slow = SimpleNamespace(decode=lambda packet: time.sleep(decode_s) or decoder.decode(packet))
 
-    def demux(*wanted):
+    def packets():
         for timestamp in timestamps:
             packet = av.Packet(jpeg)
             packet.pts, packet.time_base, packet.is_keyframe = timestamp, Fraction(1, 100), True
             time.sleep(0.01)
-            if timestamp is not None:
-                yield packet
-            elif not wanted:
-                yield SimpleNamespace(size=1, stream_index=video.index + 1)
+            yield None if timestamp is None else packet
 
-    return SimpleNamespace(streams=SimpleNamespace(video=[video]), demux=demux)
+    return packets(), slow
 
 
 @pytest.mark.parametrize("moving", [0, 5])
 def test_timestamps_that_stand_still_give_no_frames(moving, no_greeting):
     seen = []
     with pytest.raises(SourceError, match="stand still"):
-        for frame in new_frames(stream_of([*range(moving), *[moving] * 500]), timeout=0.2):
+        for frame in new_frames(*stream_of([*range(moving), *[moving] * 500]), timeout=0.2):
             seen.append(frame.video.pts)
     assert len(seen) == len(set(seen)) <= moving and seen[-1:] == [moving] * bool(moving)
 
@@ -60,7 +49,7 @@ def test_the_frame_that_a_timeout_flushes_out_is_not_new(no_greeting):
     seen = []
     with pytest.raises(SourceError, match="no new frames"):
         # A slow decoder is still busy when the read times out, as on a loaded machine.
-        for frame in new_frames(stream_of(timestamps(), decode_s=0.1), timeout=0.3):
+        for frame in new_frames(*stream_of(timestamps(), decode_s=0.1), timeout=0.3):
             seen.append(frame.video.pts)
     assert seen and 5 not in seen
 
@@ -68,7 +57,7 @@ def test_the_frame_that_a_timeout_flushes_out_is_not_new(no_greeting):
 def test_a_slow_decoder_builds_up_no_delay(no_greeting):
     ages = []
     with pytest.raises(SourceError, match="ended"):
-        for frame in new_frames(stream_of(range(150), decode_s=0.1), timeout=1):
+        for frame in new_frames(*stream_of(range(150), decode_s=0.1), timeout=1):
             ages.append(time.monotonic() - frame.arrived)
     assert len(ages) > 5 and max(ages) < 0.5
 
@@ -80,26 +69,21 @@ def test_frames_that_a_relay_has_cached_are_not_new(cached):
         time.sleep(0.3)
 
     with pytest.raises(SourceError):
-        next(new_frames(stream_of(timestamps()), timeout=0.2))
+        next(new_frames(*stream_of(timestamps()), timeout=0.2))
 
 
 def test_a_stream_of_which_only_the_sound_goes_on_is_given_up(no_greeting):
     started = time.monotonic()
     with pytest.raises(SourceError, match="no new frames"):
-        list(new_frames(stream_of(itertools.chain(range(5), [None] * 500)), timeout=0.2))
+        list(new_frames(*stream_of(itertools.chain(range(5), [None] * 500)), timeout=0.2))
     assert time.monotonic() - started < 2
 
 
 def test_no_frame_that_builds_on_a_damaged_one_is_given(tmp_path, no_greeting):
     clip, seen = write_clip(tmp_path / "whole.mp4", [SCENE] * 30), set()
     with av.open(str(damaged_copy(clip, tmp_path / "hit.mp4", 1))) as video:
-
-        def demux():
-            for packet in video.demux():
-                time.sleep(0.02)
-                yield packet
-
+        packets = (time.sleep(0.02) or packet for packet in video_packets(video))
         with pytest.raises(SourceError, match="ended"):
-            for frame in new_frames(SimpleNamespace(streams=video.streams, demux=demux), 5):
+            for frame in new_frames(packets, Decoder.of(video, is_live=True), 5):
                 seen.add(int(frame.video.time))
     assert seen == {0, 2}

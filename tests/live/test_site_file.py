@@ -1,10 +1,7 @@
 import re
-import subprocess
 
 import pytest
 
-from edgecount.live import gstreamer
-from edgecount.live.secrets import Secrets
 from edgecount.live.site_file import read_site
 from tests.live.clips import write_site
 from tests.support import ROOT
@@ -32,7 +29,7 @@ def password(monkeypatch):
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_a_site_is_read_as_editors_save_it(tmp_path, encoding, newline):
     (tmp_path / "site.toml").write_text(SITE, encoding, newline=newline)
-    site, secrets = read_site(tmp_path / "site.toml")
+    site = read_site(tmp_path / "site.toml")
     (camera,) = site.cameras
     assert (camera.name, camera.rate, site.bundles["crowd"].path) == (
         "Tür",
@@ -40,29 +37,15 @@ def test_a_site_is_read_as_editors_save_it(tmp_path, encoding, newline):
         str(tmp_path / "crowd"),
     )
     assert camera.source == "rtsp://admin:p%40ss%2Fw%23rd@127.0.0.1:1/live"
-    assert secrets.hide(f"{camera.source} p@ss/w#rd") == "rtsp://127.0.0.1:1/live ***"
 
 
 def test_paths_take_the_home_folder_and_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
     outputs = {"jsonl": "${HOME}/a", "csv": "~/b", "video": "~no-such-user"}
     path = write_site(tmp_path, "crowd", [{"name": "a", "source": "a.mp4"}], outputs=outputs)
-    found = read_site(path)[0].outputs
+    found = read_site(path).outputs
     expected = (home / "a", home / "b", tmp_path / "~no-such-user")
     assert (found.jsonl, found.csv, found.video) == tuple(map(str, expected))
-
-
-@pytest.mark.needs("gst-launch-1.0")
-@pytest.mark.parametrize("written", ["${VALUE}", '"${VALUE}"', "'${VALUE}'"])
-@pytest.mark.parametrize("value", ["my hunter2", "it's hunter2", 'a"b hunter2"', "a\\b!hunter2"])
-def test_gstreamer_gets_a_value_as_it_is_and_it_stays_hidden(tmp_path, monkeypatch, written, value):
-    monkeypatch.setenv("VALUE", value)
-    (tmp_path / value).touch()
-    camera = {"name": "a", "source": f"gst:filesrc location={written}"}
-    site, secrets = read_site(write_site(tmp_path, "crowd", [camera]))
-    command = gstreamer.command(site.cameras[0].source, output=1)
-    subprocess.run([*command[: command.index("!")], "!", "fakesink"], cwd=tmp_path, check=True)
-    assert secrets.hide(site.cameras[0].source) == "gst:filesrc location=***"
 
 
 def test_the_manuals_example_is_a_valid_site(tmp_path, monkeypatch):
@@ -70,7 +53,7 @@ def test_the_manuals_example_is_a_valid_site(tmp_path, monkeypatch):
     for name in re.findall(r"\$\{(\w+)\}", example):
         monkeypatch.setenv(name, "a long enough secret")
     (tmp_path / "site.toml").write_text(example)
-    assert read_site(tmp_path / "site.toml")[0].cameras[0].zones
+    assert read_site(tmp_path / "site.toml").cameras[0].zones
 
 
 @pytest.mark.parametrize(
@@ -91,6 +74,10 @@ def test_the_manuals_example_is_a_valid_site(tmp_path, monkeypatch):
         ("rtsp://", "ftp://", ["camera 'Tür'", "not ftp"]),
         ("${CAMERA_PASSWORD}", "p#ss", ["camera 'Tür'", "%23"]),
         ("rtsp://admin:${CAMERA_PASSWORD}@", "cam/?pwd=p%40ss", ["no file"]),
+        ("rate = 2", 'ca_file = "absent.pem"', ["camera 'Tür'", "absent.pem is no file"]),
+        ("rate = 2", 'ca_file = "a"\ntls_verify = false', ["Tür", "tls_verify is false"]),
+        ('"crowd"', '"https://u:p@ss@x/crowd"', ["bundles.crowd, path", "not a URL"]),
+        ("[[cameras]]", '[web]\naddress = "http://u:p@ss@x"\n[[cameras]]', ["web", "IP address"]),
         ("rtsp://", "rtsp:/", ["camera 'Tür'", "no file"]),
         ("[[cameras]]", '[web]\naddress = "0.0.0.0"\n[[cameras]]', ["web", "needs a token"]),
         ("[[cameras]]", '[web]\ntoken = "short"\n[[cameras]]', ["web, token", "12"]),
@@ -110,24 +97,3 @@ def test_a_fault_is_named_with_its_place(edgecount, crowd, tmp_path, old, new, w
     outcome = edgecount("watch", "--config", tmp_path / "site.toml")
     outcome.assert_refused(*words)
     assert "p@ss" not in outcome.err and "p%40ss" not in outcome.err
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "rtsp://admin:hunter2@cam/live",
-        "rtsp://admin:a@hunter2/x@cam/live",
-        "rtsp://admin:my hunter2@cam/live",
-        "http://cam/video.cgi?user=admin&pwd=hunter2",
-        "http://cam/video.cgi?p=hunter2",
-        "http://cam/video.cgi?user=admin&pwd=Admin@hunter2",
-        "http://cam:80/video.cgi?user=admin&password=ab&hunter2",
-        "gst:rtspsrc location=rtsp://cam user-pw=Tom&hunter2 ! decodebin",
-        "rtsp://cam/user=admin_password=hunter2_channel=1",
-        "gst:rtspsrc location=rtsp://cam user-id=admin user-pw=hunter2 ! decodebin",
-        "gst:rtspsrc location=rtsp://admin:hunter2@cam ! decodebin",
-    ],
-)
-def test_passwords_are_hidden_wherever_cameras_take_them(source):
-    shown = Secrets(sources=[source]).hide(source)
-    assert "hunter2" not in shown and "//cam" in shown

@@ -55,7 +55,8 @@ class Metrics(Collector):
             smoothed.add_metric(labels, reading.smoothed or 0)
             for family, values in ((zones, reading.zones), (alerts, reading.alerts)):
                 for name, value in values.items():
-                    family.add_metric([*labels, name], float(value or 0))
+                    if value is not None:
+                        family.add_metric([*labels, name], float(value))
         return [count, smoothed, zones, alerts]
 
     def _cameras(self) -> list[Metric]:

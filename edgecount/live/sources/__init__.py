@@ -1,0 +1,1 @@
+"""From what a camera's `source` names to its frames."""

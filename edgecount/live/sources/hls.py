@@ -1,0 +1,63 @@
+"""HLS playlists."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+from urllib.parse import urljoin
+
+import av
+from av.container import InputContainer
+
+from edgecount.live.site import CameraSettings
+from edgecount.live.sources.decoder import Packet
+from edgecount.live.sources.http_body import Body
+from edgecount.live.sources.reader import QUICK_START, open_input
+
+START = b"#EXTM3U"
+
+_HEAD_BYTES = 1 << 16
+_USUAL_SEGMENT_S, _LONGEST_SEGMENT_S = 10, 600
+
+
+def longest_segment_s(camera: CameraSettings, playlist: Body) -> float:
+    """For how long a live playlist may bring nothing new."""
+    text = playlist.peek(_HEAD_BYTES)
+    if variant := re.search(rb"#EXT-X-STREAM-INF.*\s+(\S+)", text):
+        url = urljoin(camera.source, variant[1].decode(errors="replace"))
+        # After a redirection it is elsewhere.
+        with suppress(av.HTTPClientError), closing(_fetch(camera, url)) as body:
+            text = body.peek(_HEAD_BYTES)
+    stated = re.search(rb"#EXT-X-TARGETDURATION:\s*(\d+)", text)
+    # It is stated to the nearest second.
+    return min(int(stated[1]) if stated else _USUAL_SEGMENT_S, _LONGEST_SEGMENT_S) + 0.5
+
+
+def open_playlist(camera: CameraSettings, timeout: float) -> InputContainer:
+    options, how = QUICK_START | {"live_start_index": "-1"}, dict[str, Any]()
+    if camera.tls_verify and camera.source.startswith("https:"):
+        # By itself, FFmpeg verifies the first connection only.
+        options |= {"http_persistent": "0", "http_multiple": "0"}
+        how["io_open"] = lambda url, _, wanted: _fetch(camera, url, wanted)
+    return open_input(camera, camera.source, options, format="hls", timeout=timeout, **how)
+
+
+def after_first_segment(
+    packets: Iterator[Packet | None], segment_s: float
+) -> Iterator[Packet | None]:
+    """A playlist whose camera is long dead still has its last segment. Only a live one has more."""
+    first = None
+    for packet in packets:
+        if packet and packet.pts is not None and packet.time_base:
+            first = packet.pts if first is None else first
+            if abs(packet.pts - first) * packet.time_base >= segment_s:
+                yield packet
+                break
+        yield None
+    yield from packets
+
+
+def _fetch(camera: CameraSettings, url: str, options: dict[str, str] | None = None) -> Body:
+    # A playlist must not name a file of this machine.
+    allowed = {"protocol_whitelist": "http,https,tcp,tls,httpproxy,crypto"}
+    return Body(camera, url, (options or {}) | allowed)

@@ -1,0 +1,55 @@
+"""A URL that gives one picture per request."""
+
+import io
+import re
+import time
+from collections.abc import Generator
+from contextlib import closing
+from itertools import islice
+
+import av
+import numpy as np
+from PIL import Image
+
+from edgecount.live.frames import Frame
+from edgecount.live.site import CameraSettings
+from edgecount.live.sources.http_body import Body
+from edgecount.live.sources.jpeg_stream import MAX_PICTURE_BYTES, START, split_jpegs
+from edgecount.runtime.errors import PictureError, SourceError
+from edgecount.runtime.images import read_picture
+
+_DEFAULT_RATE = 2.0
+_OTHER_PICTURES = re.compile(rb"\x89PNG|BM|RIFF....WEBP", re.DOTALL)
+# A photo may have a preview or a depth map behind it.
+_MOST_JPEGS = 3
+
+
+def is_snapshot(body: Body) -> bool:
+    if not (head := body.peek(12)).startswith(START):
+        return bool(_OTHER_PICTURES.match(head))
+    return len(list(islice(split_jpegs(body.peek_chunks()), _MOST_JPEGS + 1))) <= _MOST_JPEGS
+
+
+def polled_frames(camera: CameraSettings, first: Body) -> Generator[Frame, None, None]:
+    # However low the rate, the camera must be heard from within its timeout.
+    interval = min(1 / (camera.rate or _DEFAULT_RATE), camera.timeout / 2)
+    body, asked = first, time.monotonic()
+    while True:
+        with closing(body):
+            contents = body.peek(MAX_PICTURE_BYTES)
+        yield _frame_of(contents)
+        time.sleep(max(asked + interval - time.monotonic(), 0))
+        asked = time.monotonic()
+        body = Body(camera, camera.source)
+
+
+def _frame_of(contents: bytes) -> Frame:
+    arrived = time.monotonic()
+    try:
+        with Image.open(io.BytesIO(contents)) as image:
+            pixels = np.asarray(read_picture(image))
+    except PictureError:
+        raise
+    except Exception:  # What a decoder raises depends on where the damage is.
+        raise SourceError("its answer is no whole picture") from None
+    return Frame(av.VideoFrame.from_ndarray(pixels), arrived)
