@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import sys
 
 import numpy as np
@@ -31,7 +32,6 @@ def fake_module(tmp_path, monkeypatch):
         (folder / f"{name}.py").write_text(source)
         monkeypatch.syspath_prepend(folder)
         monkeypatch.delitem(sys.modules, name, raising=False)
-        return folder
 
     return install
 
@@ -126,10 +126,13 @@ def test_a_tensorrt_that_does_not_load_is_not_called_missing(
     assert "--system-site-packages" not in outcome.err
 
 
+@pytest.mark.parametrize("is_jetson", [False, True])
 @pytest.mark.parametrize("module", ["tensorrt", "onnxruntime"])
-def test_on_a_pc_too_a_missing_shared_library_is_named(fake_module, edgecount, module):
+def test_a_missing_shared_library_is_named(request, fake_module, edgecount, module, is_jetson):
+    if is_jetson:
+        request.getfixturevalue("jetson")
     fake_module(module, "raise ImportError('libstdc++.so.6: cannot open')")
-    assert "is installed, but does not load (libstdc++.so.6" in edgecount("doctor").out
+    assert re.search(r"is installed, but does not load \(.*libstdc", edgecount("doctor").out)
 
 
 def test_a_driver_that_is_too_old_is_told_from_none(

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -128,18 +129,19 @@ def _library(extra: str) -> Any:
 
 def _providers(extra: str) -> list[str]:
     """On a Jetson the import can abort the process, so a child process tries it."""
-    if is_jetson() and "onnxruntime" not in sys.modules:
-        child = _import_in_child()
-        if child.returncode == 0:
-            return child.stdout.split()
-        if child.returncode < 0:
-            raise UnavailableError(
-                f"importing ONNX Runtime crashes ({signal.strsignal(-child.returncode)}), as "
-                "versions before 1.27 do when CPU cores are switched off; use the tensorrt "
-                "backend, or a power mode with all cores (sudo nvpmodel)"
-            )
-        # The child met an ordinary exception, which is safe to meet here too.
-    return _library(extra).get_available_providers()
+    if not is_jetson() or "onnxruntime" in sys.modules or not find_spec("onnxruntime"):
+        return _library(extra).get_available_providers()
+    child = _import_in_child()
+    if child.returncode < 0:
+        raise UnavailableError(
+            f"importing ONNX Runtime crashes ({signal.strsignal(-child.returncode)}), as "
+            "versions before 1.27 do when CPU cores are switched off; use the tensorrt "
+            "backend, or a power mode with all cores (sudo nvpmodel)"
+        )
+    if child.returncode:
+        last_line = child.stderr.strip().rpartition("\n")[2]
+        raise UnavailableError(f"ONNX Runtime is installed, but does not load ({last_line})")
+    return child.stdout.split()
 
 
 @cache
