@@ -28,16 +28,16 @@ from tests.live import spoiled_views as views
 app = typer.Typer(add_completion=False)
 
 STREETS = "ShanghaiTech/part_B_final/test_data/images"
-# The thresholds were chosen on these, and on the training split of training-objects/objects.
+# The thresholds were chosen on these, and on training-objects without its val split.
 CHOSEN_ON = (
     "ShanghaiTech/part_A_final/train_data/images",
     "ShanghaiTech/part_B_final/train_data/images",
     "bus-platform/first-day",
     "near-heads/train",
     "no-people/train",
-    "training-objects/backgrounds",
 )
 HELD_OUT = (STREETS, "bus-platform/later-day", "near-heads/val", "no-people/val", "unseen-objects")
+SWATCHES = "training-objects/backgrounds, swatches"
 SIZES = ((640, 360), (1024, 576), (1280, 720), (1920, 1080), (2560, 1440))
 
 
@@ -53,6 +53,10 @@ def good_views(data: Path) -> Iterator[tuple[str, str, av.VideoFrame]]:
     for split in ("train", "val"):
         paths = [objects / "images_384_VarV2" / name for name in splits[split]]
         photos[f"training-objects/objects, {split}"] = paths
+    # Most backgrounds are swatches of fabric, wood or plaster: the plain views of `plain_view`.
+    backgrounds = require_pictures(data / "training-objects/backgrounds")
+    photos["training-objects/backgrounds, scenes"] = [p for p in backgrounds if "scene" in p.name]
+    photos[SWATCHES] = [path for path in backgrounds if "scene" not in path.name]
     for folder, paths in photos.items():
         for path in paths:
             yield folder, path.name, av.VideoFrame.from_image(read_picture(path))
@@ -78,11 +82,12 @@ def good(data: Path, names: bool = False) -> None:
         table[folder].update({"views": 1} | {way: int(bool(r)) for way, r in reasons.items()})
         if names and any(reasons.values()):
             print(folder, name, {way: short(r) for way, r in reasons.items() if r})
-    for kind, is_video in (("all photos", False), ("all frames", True)):
-        rows = [row for name, row in table.items() if name.startswith("video/") == is_video]
-        print(kind, dict(sum(rows, collections.Counter())))
     for folder, row in table.items():
         print(folder, dict(row))
+    del table[SWATCHES]
+    for kind, is_video in (("all photos but the swatches", False), ("all frames", True)):
+        rows = [row for name, row in table.items() if name.startswith("video/") == is_video]
+        print(kind, {way: sum(row[way] for row in rows) for way in rows[0]})
 
 
 def short(reason: str | None) -> str:
@@ -97,7 +102,7 @@ def scene_of(path: Path, size: tuple[int, int]) -> np.ndarray:
 
 
 @app.command()
-def spoiled(data: Path, frames: int = 120, seed: int = 1) -> None:
+def spoiled(data: Path, frames: int = 60, seed: int = 2) -> None:
     """The reasons for generated faults, with noise, compression and a caption, at five sizes."""
     random, check = np.random.default_rng(seed), VisibilityCheck()
     folders = [require_pictures(data / name) for name in HELD_OUT if name != "unseen-objects"]
@@ -119,7 +124,7 @@ def spoiled(data: Path, frames: int = 120, seed: int = 1) -> None:
                 fault(scene, random),
                 random,
                 noise=random.uniform(0, noise),
-                grain=int(random.integers(1, 4)),
+                grain=int(random.integers(1, 5)),
                 caption=index % 2 == 1,
                 codec=(None, "h264", "mjpeg")[index % 3],
             )

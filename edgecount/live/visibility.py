@@ -33,10 +33,11 @@ _PATCH = 16  # samples
 _COARSE = 4  # samples
 # A quarter of the strips must show an edge for it to count. A caption crosses fewer.
 _EDGE_QUANTILE = 0.75
-# The quietest patches give the noise, up to what auto-gain can make. More is the scene's texture.
-_NOISE_QUANTILE, _MOST_NOISE = 0.2, 4.0
-# So is what has more than this many times the power at the coarse size that it has at the fine one.
-_MOST_COARSE_NOISE = 1.5
+# The quietest patches give the noise, up to what auto-gain can make. Where the view has texture,
+# such as a heap of small things, they hold that too, so less of them is put down to noise.
+_NOISE_QUANTILE, _MOST_NOISE, _MOST_NOISE_IN_TEXTURE = 0.2, 7.0, 3.0
+# At twice the coarse size, noise keeps about 0.75 of its strength, and a texture all of it.
+_TEXTURE_KEEPS = 0.9
 # In pure noise, a strip's strongest patch and any one patch stay below this many times a quiet one.
 _NOISE_PEAK, _NOISE_USUAL = 3.0, 1.5
 
@@ -116,7 +117,7 @@ def _problem_of_any_view(view: _Measures) -> str | None:
     """What a plain surface, with or without things on it, does not explain."""
     has_detail = view.detail >= _LEAST_DETAIL
     if view.level < _LEAST_PLAIN_LEVEL and not has_detail:
-        is_black = view.level < _BLACK / 4 and view.even_share >= _PAINTED_SHARE
+        is_black = view.level < _PAINTED_LEVELS and view.even_share >= _PAINTED_SHARE
         return BLANK if is_black else COVERED_OR_DARK
     if view.level < _LEAST_PLAIN_LEVEL and view.highlights < _LEAST_HIGHLIGHTS:
         return TOO_DARK
@@ -151,7 +152,8 @@ def _measure(strips: _Levels) -> _Measures:
         strips = np.pad(strips, ((0, 0), (0, missing)), "symmetric")
     shifted = [strips[:, shift : shift - _COARSE] for shift in range(_COARSE)]
     smooth = sum(shifted[1:], shifted[0]) / _COARSE
-    levels = np.sort(smooth[:, ::_COARSE], axis=None)
+    cells = smooth[:, ::_COARSE]
+    levels = np.sort(cells, axis=None)
     shadows, level, highlights = (float(levels[int(p * levels.size)]) for p in (0.02, 0.5, 0.96))
 
     ridges = _ridges(smooth, _COARSE)
@@ -162,10 +164,10 @@ def _measure(strips: _Levels) -> _Measures:
     fine = _power(_ridges(strips, 1)[:, _COARSE : _COARSE + length]) * inside
     strongest = np.arange(len(strips)), coarse.argmax(axis=1)
     edge, fine_edge = (_quantile(power[strongest], _EDGE_QUANTILE) for power in (coarse, fine))
+    most_noise = _MOST_NOISE_IN_TEXTURE if _has_texture(cells) else _MOST_NOISE
     noise, fine_noise = (
-        min(_quantile(power[inside], _NOISE_QUANTILE), _MOST_NOISE**2) for power in (coarse, fine)
+        min(_quantile(power[inside], _NOISE_QUANTILE), most_noise**2) for power in (coarse, fine)
     )
-    noise = min(noise, _MOST_COARSE_NOISE * fine_noise)
     return _Measures(
         shadows,
         level,
@@ -175,6 +177,12 @@ def _measure(strips: _Levels) -> _Measures:
         detail=max(edge - _NOISE_PEAK**2 * noise, 0) ** 0.5,
         sharpness=(max(fine_edge - _NOISE_USUAL**2 * fine_noise, 0) / max(edge, 1)) ** 0.5,
     )
+
+
+def _has_texture(cells: _Levels) -> bool:
+    coarse, broad = _ridges(cells, 1), _ridges((cells[:, 1:] + cells[:, :-1]) / 2, 2)
+    kept = np.abs(broad).mean(axis=1) / (np.abs(coarse).mean(axis=1) + 1e-6)
+    return _quantile(kept, 0.5) > _TEXTURE_KEEPS
 
 
 def _power(ridges: _Levels) -> _Levels:
@@ -216,7 +224,7 @@ class _Luma:
 
     def strips(self) -> _Levels:
         """(strips, samples): evenly spaced across the frame, within its margins."""
-        height, width, channels = self.pixels.shape
+        height, width, _ = self.pixels.shape
         step = max(_PIXELS_PER_SAMPLE, round(max(height, width) / _MOST_SAMPLES))
         step, left = min(step, width), int(_MARGIN * width)
         right = left + max((width - 2 * left) // step, 1) * step

@@ -42,6 +42,7 @@ def filmed(light, random, noise=2.0, grain=1, caption=False, codec=None):
 def _through_h264(frame, quality):
     encoder = av.CodecContext.create("libx264", "w")
     encoder.width, encoder.height, encoder.pix_fmt = frame.width, frame.height, "yuv420p"
+    encoder.framerate = 25
     encoder.options = {"qp": str(quality), "preset": "veryfast", "threads": "1"}
     (packet,) = encoder.encode(frame) + encoder.encode(None)
     decoder = av.CodecContext.create("h264", "r")
