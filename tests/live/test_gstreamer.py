@@ -24,7 +24,7 @@ def first_pixels(source):
     return Converter().upright_rgb(frames[0]).astype(int)
 
 
-@pytest.mark.parametrize("size", [(854, 480), (1366, 768), (250, 130), (251, 131)])
+@pytest.mark.parametrize("size", [(854, 480), (1366, 768), (640, 360), (256, 131), (251, 130)])
 def test_frames_of_any_width_keep_their_shape_and_colours(tmp_path, size, no_greeting):
     (picture := SCENE.resize(size)).save(path := tmp_path / "a.png")
     pixels = first_pixels(showing(path, "! videoconvert ! video/x-raw,format=I420"))

@@ -20,11 +20,12 @@ from edgecount.runtime.errors import SiteError, SourceError
 
 PACKAGES = "gstreamer1.0-plugins-base and gstreamer1.0-plugins-good"
 
-# GStreamer pads the rows of planar formats, and FFmpeg does not know; YUY2's need no padding.
+# GStreamer pads I420's rows at other sizes, and FFmpeg does not know. YUY2 is slower to convert.
+_FORMATS = "video/x-raw,format=I420,width=[8,32768,8],height=[2,32768,2];video/x-raw,format=YUY2"
 # Matroska carries each frame's size, shape and time.
 _ENDING = (
-    "! identity drop-buffer-flags=corrupted ! videoconvert ! video/x-raw,format=YUY2 "
-    "! deinterlace fields=top ! videoflip video-direction=auto "
+    "! identity drop-buffer-flags=corrupted ! videoconvert ! deinterlace fields=top "
+    f"! videoflip video-direction=auto ! videoconvert ! {_FORMATS} "
     "! matroskamux streamable=true ! fdsink fd={}"
 )
 _CHUNK = 1 << 20
