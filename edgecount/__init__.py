@@ -3,5 +3,5 @@
 from edgecount.runtime.counter import Counter, Result
 from edgecount.runtime.errors import EdgecountError
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 __all__ = ["Counter", "EdgecountError", "Result"]
