@@ -47,20 +47,20 @@ _LEAST_HIGHLIGHTS, _LEAST_PLAIN_LEVEL = 36, 22
 # Rooms and streets have a detail of 10 to 70, and half of that in half the light.
 _LEAST_DETAIL, _LEAST_DETAIL_PER_LEVEL, _CLEAR_DETAIL = 3.5, 0.03, 10
 # Sharp photos have 0.5, and 0.2 or more when enlarged twice. A Gaussian blur of 2.5 pixels leaves
-# about this, and `crowd` loses half of the heads there.
+# a little less than this, and `crowd` loses most heads there.
 _LEAST_SHARPNESS = 0.14
 # Compression leaves steps of about a level in smooth shading. They are not sharp edges.
 _LEAST_FINE_DETAIL = 1.2
 # Glare burns out a part of the view and veils the rest. Beside a white sky, detail stays strong.
 _GLARE_SHARE, _GLARE_DETAIL, _VEILED_SHADOWS = 0.25, 18, 200
 # A few things on a white table look like this too.
-_OVEREXPOSED_SHARE, _OVEREXPOSED_SHADOWS = 0.6, 130
+_OVEREXPOSED_SHARE, _OVEREXPOSED_SHADOWS = 0.6, 100
 # A lens makes no colour this even, unless it is clipped to black or white. A recorder does.
 _PAINTED_LEVELS, _PAINTED_SHARE = 2, 0.88
 # Shading this strong is more often a scene, blurred beyond recognition, than a cover.
 _SCENE_CONTRAST = 80
 
-_Levels = NDArray[np.float32]
+_Levels = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class _Measures:
     detail: float
     """The strength of the edges less that of the noise, in levels, at the size of a small head."""
     sharpness: float
-    """Their strength at a quarter of that size, as a share. Contrast does not change it."""
+    """Their strength at a quarter of that size, as a share. Blur lowers it; dim light does not."""
 
 
 class VisibilityCheck:
@@ -129,7 +129,7 @@ def _problem_of_any_view(view: _Measures) -> str | None:
 
 
 def _problem_unless_plain(view: _Measures) -> str | None:
-    if view.shadows > _VEILED_SHADOWS and _LEAST_DETAIL <= view.detail < _CLEAR_DETAIL:
+    if view.shadows > _VEILED_SHADOWS and _LEAST_DETAIL <= view.detail < _GLARE_DETAIL:
         return DAZZLED
     if view.white_share >= _OVEREXPOSED_SHARE and view.shadows > _OVEREXPOSED_SHADOWS:
         return DAZZLED
@@ -206,7 +206,8 @@ def _inside_black_borders(strips: _Levels) -> NDArray[np.bool_]:
     """The edge of a black bar or of a fisheye's circle stays sharp, whatever the lens sees."""
     is_lit, columns = strips > _BLACK, np.arange(strips.shape[1], dtype=np.int16)
     first, last = is_lit.argmax(axis=1), len(columns) - 1 - is_lit[:, ::-1].argmax(axis=1)
-    return (columns > first[:, None]) & (columns < last[:, None]) & is_lit.any(axis=1)[:, None]
+    is_between = (columns > first[:, None]) & (columns < last[:, None])
+    return is_between & is_lit.any(axis=1, keepdims=True)
 
 
 def _quantile(values: NDArray[Any], share: float) -> float:
@@ -257,7 +258,7 @@ def _luma_in_place(video: VideoFrame) -> _Luma | None:
     weights = (1,) if _PLANAR.fullmatch(name) else _PACKED.get(name)
     if weights is None or plane.line_size < 0:
         return None
-    values = np.frombuffer(plane, np.uint8 if bits == 8 else "<u2").reshape(video.height, -1)
+    values = np.asarray(plane).view(np.uint8 if bits == 8 else "<u2").reshape(video.height, -1)
     pixels = values[:, : video.width * len(weights)].reshape(video.height, video.width, -1)
     is_full_range = video.color_range == ColorRange.JPEG or video.format.is_rgb
     if is_full_range or name.startswith(("gray", "yuvj")):
