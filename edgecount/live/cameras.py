@@ -15,7 +15,7 @@ from edgecount.live.secrets import shown_source
 from edgecount.live.site import CameraSettings
 from edgecount.live.sources.source import Source, is_file
 from edgecount.live.visibility import VisibilityCheck
-from edgecount.runtime.errors import EdgecountError
+from edgecount.runtime.errors import EdgecountError, SourceError
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.25, 2.5
 _START_GRACE_S = 3.0
@@ -38,6 +38,7 @@ class Camera:
         self.has_ended = False
         self._source, self._changed = Source(settings), changed
         self._view_problem: str | None = None
+        self._may_turn_live = False
         self._offered: Frame | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._read, name="camera", daemon=True)
@@ -76,12 +77,14 @@ class Camera:
         while not self._stopping.is_set():
             before = self.frames
             was_open = self._connect()
-            if not self.is_live:
+            if self.is_live:
+                self._offer(None)
+            else:
                 with self._changed:
                     self.has_ended = True
                     self._changed.notify_all()
-                return
-            self._offer(None)
+                if not self._may_turn_live:
+                    return
             if was_open:
                 release_memory()
             wait = _FIRST_WAIT_S if self.frames > before else min(2 * wait, _LONGEST_WAIT_S)
@@ -96,15 +99,18 @@ class Camera:
             with self._source.connect() as feed:
                 was_open = True
                 if not feed.is_recording:
+                    self.is_live, self.has_ended = True, False
                     self._follow(feed.frames)
                 elif self.frames:
-                    # As a playlist that has been closed: it was counted while it was live.
-                    self.error = "the stream ended"
+                    # As a playlist that has been closed: it has been counted.
+                    raise SourceError("the stream ended")
                 else:
                     self.is_live, self.error = False, None
+                    self._may_turn_live = feed.may_turn_live
                     self._play(feed.frames)
         except Exception as error:  # Whatever a camera does, it is tried again.
-            self.error = _describe(error)
+            if not self.has_ended:
+                self.error = _describe(error)
         return was_open
 
     def _follow(self, frames: Iterable[Frame]) -> None:

@@ -8,16 +8,21 @@ from pathlib import Path
 
 PIPELINE_PREFIX = "gst:"
 
-# Also as people mistype them: with one slash, or with a login but no scheme.
-_ADDRESS = re.compile(r"(?i)\s*(gst:|(rtsp|rtmp|http)s?:|[^/]*:[^/]*@|.*\w:(//|\\\\))", re.DOTALL)
+_ADDRESS = re.compile(
+    r"^\s*(gst|rtsps?|rtmps?|https?):|\w:(//|\\\\)"
+    # Also as people mistype them: a login, a query or a pipeline's parts without the beginning.
+    r"|:.*@|\?.*=| ! |\s[\w-]+=",
+    re.DOTALL | re.IGNORECASE,
+)
 _URL = re.compile(r"([a-z]+)://([^/?#]*)(.*)", re.DOTALL | re.IGNORECASE)
 _HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\da-fA-F:.]+\])(:(\d{1,5}))?")
 _ELEMENT = re.compile(r"[a-z][\w-]*(?=!|$)")
 
 
 def is_address(text: str) -> bool:
-    """Whether it looks like a URL or a pipeline, and is not the name of a file."""
-    return bool(_ADDRESS.match(text)) and not _exists(Path(text))
+    """Whether it looks like a URL or a pipeline, and is no file nor a new one in a folder."""
+    path = Path(text)
+    return bool(_ADDRESS.search(text)) and not _exists(path.parent if "/" in text else path)
 
 
 def shown_source(source: str) -> str:
@@ -27,7 +32,7 @@ def shown_source(source: str) -> str:
     if url := _URL.match(source):
         return f"{url[1]}://{_host_and_port(url[2], url[3])}"
     path = Path(source)
-    is_misspelt_file = _exists(path.parent) and re.fullmatch(r"[\w ,.()-]+", path.name)
+    is_misspelt_file = _exists(path.parent) and re.fullmatch(r"[\w ,.()-]+\.\w{1,5}", path.name)
     return source if _exists(path) or is_misspelt_file else "?"
 
 

@@ -61,6 +61,14 @@ def test_no_lost_datagram_of_h265_goes_unnoticed(h265, tmp_path):
     assert len(survivors) >= 10 and max(survivors) >= 15
 
 
+def test_h265_may_begin_between_key_frames(h265, tmp_path):
+    with av.open(str(h265)) as whole:
+        start = [packet.pos for packet in whole.demux()][3]
+    (dump := tmp_path / "dump.ts").write_bytes(h265.read_bytes()[start:])
+    frames, error = frames_from(dump)
+    assert (len(frames), error) == (20, None)
+
+
 def test_h265_whose_key_frame_is_missing_fails(h265, tmp_path):
     with av.open(str(h265)) as whole, av.open(str(hit := tmp_path / "a.mkv"), "w") as container:
         stream = container.add_stream_from_template(whole.streams.video[0])

@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+import threading
 import time
 
 import numpy as np
@@ -10,12 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edgecount.live.cameras import Camera
 from edgecount.live.frames import Converter
 from edgecount.live.site import CameraSettings
 from edgecount.live.sources.jpeg_stream import split_jpegs
 from edgecount.live.sources.source import Source
 from edgecount.runtime.errors import SourceError
 from tests.live.clips import MOVING, SCENE, ffmpeg, frames_from, jpeg_of, write_clip
+from tests.live.services import eventually
 from tests.live.web_cameras import make_certificate, web_server
 
 JPEG = jpeg_of(SCENE)
@@ -35,7 +38,8 @@ HEADERS = b"Content-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(JPEG)
 )
 def test_mjpeg_as_small_cameras_send_it(part, no_greeting):
     def answer(request):
-        request.begin({"Content-Type": "multipart/x-mixed-replace;boundary=frame"})
+        kind = "multipart/x-mixed-replace;boundary=frame"
+        request.begin({"Content-Type": kind, "Content-Length": 2**31 - 1})
         for _ in range(200):
             request.wfile.write(part)
             time.sleep(0.01)
@@ -74,7 +78,9 @@ def test_a_snapshot_url_is_polled_with_its_login(kind, has_length):
     assert error is None
 
 
-@pytest.mark.parametrize("contents", [JPEG[:-500], b"<html>busy</html>"], ids=["cut", "a page"])
+@pytest.mark.parametrize(
+    "contents", [JPEG[:-500], b"<html>busy</html>", JPEG * 9], ids=["cut", "a page", "a stream"]
+)
 def test_a_snapshot_that_is_no_whole_picture_is_no_frame(contents):
     answers = iter([JPEG, contents])
     with web_server(lambda request: request.send(next(answers))) as origin:
@@ -105,8 +111,11 @@ def test_a_recording_whose_download_breaks_off_fails(edgecount, crowd, tmp_path)
     assert outcome.status == 1 and outcome.lines[-1]["status"] == "unavailable"
 
 
-def test_a_recording_that_passes_for_live_is_not_played_again(tmp_path, no_greeting):
+@pytest.mark.parametrize("kind", ["Matroska", "MJPEG"])
+def test_a_recording_that_passes_for_live_is_not_played_again(tmp_path, no_greeting, kind):
     contents, seen = write_clip(tmp_path / "a.mkv", MOVING).read_bytes(), []
+    if kind == "MJPEG":
+        contents = b"".join(HEADERS + jpeg_of(picture) for picture in MOVING)
     with web_server(lambda request: request.send(contents, 1, has_length=False)) as origin:
         source = Source(CameraSettings(name="a", source=origin))
         for ending in ("the stream ended", "not played again"):
@@ -166,6 +175,22 @@ def test_a_finished_playlist_is_a_recording(segments):
     with web_server(playlist_camera(segments, lambda: 2, end=b"#EXT-X-ENDLIST\n")) as origin:
         frames, error = frames_from(f"{origin}/live.m3u8")
     assert (len(frames), error, frames[-1].position) == (30, None, pytest.approx(2.9))
+
+
+@pytest.mark.needs("ffmpeg")
+@pytest.mark.parametrize("closed_at", [2, 5], ids=["from its first segment", "a live window"])
+def test_a_closed_playlist_is_followed_when_its_camera_comes_back(segments, no_greeting, closed_at):
+    answers = [playlist_camera(segments, lambda: closed_at, end=b"#EXT-X-ENDLIST\n")]
+    with web_server(lambda request: answers[-1](request)) as origin:
+        changed = threading.Condition()
+        camera = Camera(CameraSettings(name="a", source=f"{origin}/live.m3u8", rate=0.01), changed)
+        camera.start()
+        eventually(lambda: camera.has_ended or camera.error)
+        assert camera.frames == (closed_at == 2)
+        started = time.monotonic()
+        answers.append(playlist_camera(segments, lambda: 2 + int(time.monotonic() - started)))
+        eventually(lambda: camera.frames > 1 and camera.is_live and not camera.error, 20)
+        camera.stop()
 
 
 @pytest.mark.needs("ffmpeg", "openssl")

@@ -27,6 +27,7 @@ URL = "rtsp://admin:hunter2@cam/hunter2?hunter2"
         ("rtsp:/cam/hunter2", "?"),
         ("cam.local/hunter2", "?"),
         ("admin:hunter2@cam", "?"),
+        ("hunter2", "?"),
         ("absent.mp4", "absent.mp4"),
         (
             "gst:rtspsrc location=rtsp://cam user-pw=my hunter2 ! decodebin",
@@ -57,6 +58,7 @@ def test_no_part_of_any_password_is_taken_for_the_host(place, parts):
 def test_a_file_is_no_address_whatever_its_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "12:00@hall.mp4").touch()
+    (tmp_path / "out").mkdir()
     assert not any(map(is_address, ["12:00@hall.mp4", "out/12:00@hall", "a@2x.png", "httpd/a"]))
 
 
@@ -68,6 +70,7 @@ def test_default_names_stay_distinct():
 @pytest.mark.parametrize("command", [*typer.main.get_command(app).commands, URL])
 def test_no_command_repeats_an_address_in_the_wrong_place(edgecount, command):
     wrong = [URL, URL.replace("//", "/"), URL[7:], "gst:rtspsrc user-pw=hunter2"]
+    wrong += ["cam/video?pwd=hunter2", "u:a/hunter2@cam/x", "rtspsrc user-pw=hunter2"]
     for address in wrong:
         for arguments in ([address], ["--config", address], ["a", "b", f"--format={address}"]):
             outcome = edgecount(command, *arguments)

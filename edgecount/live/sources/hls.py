@@ -13,6 +13,7 @@ from edgecount.live.site import CameraSettings
 from edgecount.live.sources.decoder import Packet
 from edgecount.live.sources.http_body import Body
 from edgecount.live.sources.reader import QUICK_START, open_input
+from edgecount.runtime.errors import SourceError
 
 START = b"#EXTM3U"
 
@@ -21,13 +22,17 @@ _USUAL_SEGMENT_S, _LONGEST_SEGMENT_S = 10, 600
 
 
 def longest_segment_s(camera: CameraSettings, playlist: Body) -> float:
-    """For how long a live playlist may bring nothing new."""
+    """For how long a live playlist may bring nothing new. Refuses one that has been closed."""
     text = playlist.peek(_HEAD_BYTES)
     if variant := re.search(rb"#EXT-X-STREAM-INF.*\s+(\S+)", text):
         url = urljoin(camera.source, variant[1].decode(errors="replace"))
         # After a redirection it is elsewhere.
         with suppress(av.HTTPClientError), closing(_fetch(camera, url)) as body:
             text = body.peek(_HEAD_BYTES)
+    # A recording begins with its first segment, whose number is 0 or 1.
+    first = re.search(rb"#EXT-X-MEDIA-SEQUENCE:\s*(\d+)", text)
+    if b"#EXT-X-ENDLIST" in text and b"TYPE:VOD" not in text and first and int(first[1]) > 1:
+        raise SourceError("the stream ended")
     stated = re.search(rb"#EXT-X-TARGETDURATION:\s*(\d+)", text)
     # It is stated to the nearest second.
     return min(int(stated[1]) if stated else _USUAL_SEGMENT_S, _LONGEST_SEGMENT_S) + 0.5

@@ -18,7 +18,8 @@ class Body:
         self._container = open_input(
             camera, url, (options or {}) | _RAW, format="data", timeout=camera.timeout
         )
-        self.has_length = (self._container.size or 0) > 0
+        size = self._container.size or 0
+        self.has_length = size > 0 and not _is_placeholder(size)
         self._packets = self._container.demux()
         self._ahead = bytearray()
 
@@ -55,3 +56,8 @@ class Body:
             return False
         self._ahead += bytes(packet) if packet else b""
         return bool(packet and packet.size)
+
+
+def _is_placeholder(size: int) -> bool:
+    """Some cameras give an endless stream the greatest length that they can think of."""
+    return size in (2**31 - 1, 2**32 - 1) or size >= 2**40 or str(size).startswith("9" * 8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 
 import av
@@ -42,7 +43,9 @@ def recorded_frames(container: InputContainer) -> Generator[Frame, None, None]:
     decoder, stream = Decoder.of(container, is_live=False), container.streams.video[0]
     start, index, damaged = None, 0, 0
     packets = _Packets(container)
-    for packet in packets:
+    # A dump of a stream begins between key frames. Only H.265's decoder takes that for a loss.
+    is_joining = stream.codec.name == "hevc"
+    for packet in dropwhile(lambda packet: is_joining and not packet.is_keyframe, packets):
         for frame in decoder.decode(packet):
             video = frame.video
             timed = index / (stream.guessed_rate or 25) if video.pts is None else video.time
@@ -67,7 +70,7 @@ class _Packets:
             # Opening has read the first packets, and nobody listened to what it found in them.
             self._container.seek(0, unsupported_byte_offset=True)
         held: Packet | None = None
-        end_s = longest_step_s = 0.0
+        end_s, longest_step_s = 0.0, float(1 / (self._video.average_rate or 25))
         for packet in all_packets(self._container):
             if packet.size:
                 self.end_early = packet.is_corrupt and packet.stream is not self._video

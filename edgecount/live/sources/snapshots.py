@@ -1,6 +1,7 @@
 """A URL that gives one picture per request."""
 
 import io
+import math
 import re
 import time
 from collections.abc import Generator
@@ -19,6 +20,7 @@ from edgecount.runtime.errors import PictureError, SourceError
 from edgecount.runtime.images import read_picture
 
 _DEFAULT_RATE = 2.0
+_NO_PICTURE = "its answer is no whole picture"
 _OTHER_PICTURES = re.compile(rb"\x89PNG|BM|RIFF....WEBP", re.DOTALL)
 # A photo may have a preview or a depth map behind it.
 _MOST_JPEGS = 3
@@ -33,9 +35,12 @@ def is_snapshot(body: Body) -> bool:
 def polled_frames(camera: CameraSettings, first: Body) -> Generator[Frame, None, None]:
     # However low the rate, the camera must be heard from within its timeout.
     interval = min(1 / (camera.rate or _DEFAULT_RATE), camera.timeout / 2)
-    body, asked = first, time.monotonic()
+    body, asked = first, -math.inf
     while True:
         with closing(body):
+            if not is_snapshot(body):
+                # As when a camera has started, and now sends its stream.
+                raise SourceError(_NO_PICTURE)
             contents = body.peek(MAX_PICTURE_BYTES)
         yield _frame_of(contents)
         time.sleep(max(asked + interval - time.monotonic(), 0))
@@ -51,5 +56,5 @@ def _frame_of(contents: bytes) -> Frame:
     except PictureError:
         raise
     except Exception:  # What a decoder raises depends on where the damage is.
-        raise SourceError("its answer is no whole picture") from None
+        raise SourceError(_NO_PICTURE) from None
     return Frame(av.VideoFrame.from_ndarray(pixels), arrived)

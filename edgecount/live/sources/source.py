@@ -27,6 +27,7 @@ _DEVICES = ("/dev/video", "/dev/v4l/")
 # A JPEG, with or without a boundary and headers before it.
 _MJPEG = re.compile(rb"[\t\r\n -~]*" + jpeg_stream.START)
 _HEAD_BYTES = 512
+_RECORDING_OPEN_FACTOR = 6
 
 
 def is_file(source: str) -> bool:
@@ -57,6 +58,8 @@ class Feed:
     frames: Generator[Frame, None, None]
     """A recording's every frame, or a live source's newest."""
     is_recording: bool = False
+    may_turn_live: bool = False
+    """A closed playlist may be that of a camera that will come back."""
 
 
 class Source:
@@ -66,7 +69,7 @@ class Source:
         self._camera = camera
         self.timeout = camera.timeout
         """For how long a live source may give no frame."""
-        self._first_key_frame: tuple[int | None, int] | None = None
+        self._beginning: set[tuple[int | None, int]] = set()
 
     @contextmanager
     def connect(self) -> Iterator[Feed]:
@@ -80,7 +83,7 @@ class Source:
         camera, source = self._camera, self._camera.source
         if source.startswith(PIPELINE_PREFIX):
             container = opened.enter_context(gstreamer.open_pipeline(source, self.timeout))
-            return self._live_container(container, may_replay=gstreamer.plays_a_file(source))
+            return self._live(container, may_replay=gstreamer.plays_a_file(source))
         if is_file(source):
             # FFmpeg would take what stands before a colon in a relative path for a protocol.
             if is_still(path := Path(source).absolute()):
@@ -94,7 +97,7 @@ class Source:
         container = opened.enter_context(
             open_input(camera, source, options, format=kind, timeout=self.timeout)
         )
-        return self._live_container(container, may_replay=bool(container.duration))
+        return self._live(container, may_replay=bool(container.duration))
 
     def _open_http(self, opened: ExitStack) -> Feed:
         """By the first bytes, since small cameras' headers cannot be believed."""
@@ -108,47 +111,42 @@ class Source:
             self.timeout = camera.timeout + segment_s
             container = opened.enter_context(hls.open_playlist(camera, self.timeout))
             if container.duration:
-                return _recording(container)
+                return Feed(recorded_frames(container), is_recording=True, may_turn_live=True)
             decoder = Decoder.of(container, is_live=True)
             packets = hls.after_first_segment(video_packets(container), segment_s)
-            return self._live(packets, decoder, may_replay=False)
+            return Feed(new_frames(packets, decoder, self.timeout))
         if _MJPEG.match(head) and not (body.has_length and head.startswith(jpeg_stream.START)):
             decoder = Decoder(av.CodecContext.create("mjpeg", "r"), is_live=True)
-            return self._live(_jpeg_packets(body), decoder, may_replay=body.has_length)
+            return Feed(new_frames(self._only_once(_jpeg_packets(body), 2), decoder, self.timeout))
         if body.has_length:
-            # Opened anew, since an MP4's index may be at its end.
+            # Opened anew, since an MP4's index may be at its end. That can take a while.
             body.close()
             options = {"reconnect": "1", "reconnect_max_retries": "2"}
-            container = open_input(camera, camera.source, options, timeout=self.timeout)
-            if opened.enter_context(container).duration or head.startswith(jpeg_stream.START):
-                return _recording(container)
-        else:
-            options = QUICK_START | {"protocol_whitelist": "none"}
-            container = opened.enter_context(open_input(camera, body, options))
-        return self._live_container(container, may_replay=True)
+            timeouts = (_RECORDING_OPEN_FACTOR * self.timeout, self.timeout)
+            container = open_input(camera, camera.source, options, timeout=timeouts)
+            return _recording(opened.enter_context(container))
+        options = QUICK_START | {"protocol_whitelist": "none"}
+        return self._live(opened.enter_context(open_input(camera, body, options)), may_replay=True)
 
-    def _live_container(self, container: InputContainer, *, may_replay: bool) -> Feed:
-        decoder = Decoder.of(container, is_live=True)
-        return self._live(video_packets(container), decoder, may_replay=may_replay)
-
-    def _live(
-        self, packets: Iterator[Packet | None], decoder: Decoder, *, may_replay: bool
-    ) -> Feed:
-        packets = self._only_once(packets) if may_replay else packets
+    def _live(self, container: InputContainer, *, may_replay: bool) -> Feed:
+        decoder, packets = Decoder.of(container, is_live=True), video_packets(container)
+        packets = self._only_once(packets, 1) if may_replay else packets
         return Feed(new_frames(packets, decoder, self.timeout))
 
-    def _only_once(self, packets: Iterator[Packet | None]) -> Iterator[Packet | None]:
-        """A recording that passes for a live stream begins every connection with the same frame."""
+    def _only_once(self, packets: Iterator[Packet | None], keys: int) -> Iterator[Packet | None]:
+        """A recording that passes for live begins each connection with the same key frames.
+
+        `keys` is how many different ones it takes: a camera may greet with one JPEG every time.
+        """
+        beginning: set[tuple[int | None, int]] = set()
         for packet in packets:
-            if packet and packet.is_keyframe:
-                before = self._first_key_frame
-                self._first_key_frame = (packet.pts, zlib.crc32(packet))
-                if before == self._first_key_frame:
-                    raise SourceError("it is a recording, which is not played again")
-                yield packet
-                break
+            if packet and packet.is_keyframe and len(beginning) < keys:
+                beginning.add((packet.pts, zlib.crc32(packet)))
+                if len(beginning) == keys:
+                    if beginning == self._beginning:
+                        raise SourceError("it is a recording, which is not played again")
+                    self._beginning = beginning
             yield packet
-        yield from packets
 
 
 def _recording(container: InputContainer) -> Feed:
