@@ -37,6 +37,9 @@ _PRINT_PROVIDERS = (
     "print(*onnxruntime.get_available_providers())"
 )
 
+# Its Linux wheels report to Microsoft from a thread that also hangs a forked process at its exit.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 def probe_cpu() -> str:
     """The device's name; raises if this backend cannot run."""
