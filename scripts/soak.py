@@ -20,8 +20,8 @@ from PIL import ImageChops
 from prometheus_client.parser import text_string_to_metric_families
 
 from edgecount.benchmark.latency import BenchOptions, compare_latency
-from edgecount.evaluation.scenes import generated_scene
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.scenes import generated_scene
 from tests.live.clips import write_clip, write_site
 from tests.live.services import (
     HOST,

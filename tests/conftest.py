@@ -10,14 +10,14 @@ from filelock import FileLock
 from hypothesis import settings
 
 from edgecount.cli import main
-from edgecount.evaluation.scenes import generated_scene
 from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
 from edgecount.models.vlcounter.network import VLCounter, VLCounterConfig
 from edgecount.runtime import selection
-from edgecount.runtime.engines import supply
+from edgecount.runtime.engines import loader
 from edgecount.runtime.errors import UnavailableError
+from edgecount.runtime.scenes import generated_scene
 from tests.golden.make_checkpoint import write_checkpoint
 from tests.stand_ins.binding_names import VERSIONS
 from tests.stand_ins.cuda import CudaStandIn
@@ -42,7 +42,7 @@ def pytest_runtest_setup(item):
         pytest.skip("needs an NVIDIA GPU")
     if item.get_closest_marker("tensorrt"):
         try:
-            supply.probe()
+            loader.probe()
         except UnavailableError as error:
             pytest.skip(f"needs TensorRT and a GPU: {error}")
 
@@ -169,18 +169,37 @@ def vlcounter_bundle(once, vlcounter_pth):
     return once("vlcounter", lambda path: export_bundle(vlcounter_pth, path, options))
 
 
-@pytest.fixture(scope="session")
-def small_vlcounter(once):
-    """A narrow, shallow VLCounter with random weights and no text tower of its own."""
-    config = VLCounterConfig(width=64, blocks=3)
+def random_vlcounter(path, **switches):
+    """Narrow and shallow, with no text tower of its own."""
+    config = VLCounterConfig(width=64, blocks=3, **switches)
     torch.manual_seed(0)
     network = VLCounter(config)
     torch.nn.init.normal_(network.head.t_proj.weight, std=1)
     # This seed's counts would be negative.
     network.head.output.weight.data.neg_()
     description = Description(family="vlcounter", config=msgspec.to_builtins(config))
-    weights = network.state_dict()
-    return once("small.safetensors", lambda path: save_checkpoint(path, description, weights, {}))
+    save_checkpoint(path, description, network.state_dict(), {})
+
+
+@pytest.fixture(scope="session")
+def small_vlcounter(once):
+    """Built like the authors' model, so that each class takes a pass."""
+    return once("small.safetensors", random_vlcounter)
+
+
+@pytest.fixture(scope="session")
+def small_objects(once):
+    """Built like `objects`, so that the classes share a pass and compete."""
+    switches = {"spt": False, "stages": 2, "cosine": True, "rectified": True}
+    return once("objects.safetensors", lambda path: random_vlcounter(path, **switches))
+
+
+@pytest.fixture
+def competing(once, small_objects, tmp_path):
+    """The test's own copy of its bundle."""
+    options = ExportOptions(["apples", "cars", "toys"])
+    exported = once("competing", lambda path: export_bundle(small_objects, path, options))
+    return linked_copy(exported, tmp_path / "competing")
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,12 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "golden"
+# What TensorRT's parser takes from 8.6 on. CumSum and TopK, which it has got wrong, are not here.
+PORTABLE_OPERATORS = set(
+    """Add Cast Concat ConstantOfShape Conv Div Equal Erf Expand Gather Gemm GreaterOrEqual
+    InstanceNormalization LayerNormalization MatMul MaxPool Mul ReduceMax ReduceSum Relu Reshape
+    Resize Shape Sigmoid Slice Softmax Sqrt Sub Transpose Unsqueeze Where""".split()
+)
 
 
 def golden(family, name):

@@ -12,10 +12,10 @@ from PIL import Image
 
 from edgecount.benchmark import latency, peers
 from edgecount.cli import app
-from edgecount.evaluation.scenes import generated_scene
 from edgecount.export import search
 from edgecount.models.checkpoint import STARTERS
-from edgecount.runtime import contest
+from edgecount.runtime import autotune
+from edgecount.runtime.scenes import generated_scene
 from edgecount.training.run import TASKS
 from tests.live.clips import SCENE, write_clip
 from tests.support import ROOT, linked_copy
@@ -57,11 +57,11 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter):
 
     monkeypatch.setitem(STARTERS, "objects", small_vlcounter)
     monkeypatch.setattr("edgecount.training.collage._SIZES_PX", (90, 100, 115))
-    monkeypatch.setattr("edgecount.calibration.site._SCALES", (0.5,))
+    monkeypatch.setattr("edgecount.runtime.families.cltr._SITE_SCALES", (0.5,))
     monkeypatch.setattr("edgecount.export.exporter.LEAST_OBJECTS", 1)
     monkeypatch.setattr("edgecount.cli.bench.FULL_HD", (256, 256))
     monkeypatch.setattr(search, "_FLOAT_SHARES", (0.7,))
-    monkeypatch.setattr(contest, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(autotune, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(peers, "peer_makers", lambda *_: {})
     monkeypatch.setattr(latency._Bench, "_add_footprints", lambda *_: None)
     for _, presets in TASKS.values():

@@ -1,8 +1,13 @@
-"""The shipped weights, through their exported bundles, with default settings."""
+"""The shipped weights, through their exported bundles, with default settings.
+
+Each figure is the measured one, with room only for another processor's rounding. When new weights
+change one, docs/starters.md has to be measured again too.
+"""
 
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import skimage.data
 from PIL import Image
@@ -14,7 +19,7 @@ from edgecount.evaluation.layouts import read_dataset
 from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
 from edgecount.models.checkpoint import STARTERS
-from tests.support import shared_data
+from tests.support import PORTABLE_OPERATORS, compile_for_rtx, linked_copy, shared_data
 
 NOTHING = [
     *(Image.new("RGB", (400, 400), colour) for colour in ("black", "white", "grey")),
@@ -22,9 +27,11 @@ NOTHING = [
 ]
 
 
-def test_the_files_are_small():
-    assert STARTERS["crowd"].stat().st_size <= 12e6
-    assert sum(tensor.size for tensor in load_file(STARTERS["objects"]).values()) <= 1_441_987
+@pytest.mark.parametrize(("name", "millions", "mb"), [("crowd", 3.8, 7.7), ("objects", 0.2, 0.8)])
+def test_the_files_have_the_documented_sizes(name, millions, mb):
+    parameters = sum(tensor.size for tensor in load_file(STARTERS[name]).values())
+    assert round(parameters / 1e6, 1) == millions
+    assert round(STARTERS[name].stat().st_size / 1e6, 1) == mb
 
 
 def test_crowd_counts_nothing_in_nothing(exported_crowd):
@@ -32,17 +39,33 @@ def test_crowd_counts_nothing_in_nothing(exported_crowd):
         assert [counter.count(picture).count for picture in NOTHING] == [0] * 4
 
 
-def test_crowd_on_a_sample_of_shanghaitech(exported_crowd):
+def test_crowd_keeps_its_accuracy_on_every_tenth_test_photo(exported_crowd):
     samples = read_dataset(shared_data("ShanghaiTech/part_B_final")).splits["test"][::10]
     with Counter(exported_crowd) as counter:
         evaluation = evaluate(counter, Selection("ShanghaiTech", "test", samples))
-    assert evaluation.mae <= 20 and evaluation.localisation["8 px"].f1 >= 0.65
+    assert len(samples) == 32 and evaluation.mae == pytest.approx(9.6, abs=0.2)
+    assert evaluation.localisation["8 px"].f1 == pytest.approx(0.752, abs=0.005)
+    assert evaluation.localisation["4 px"].f1 == pytest.approx(0.510, abs=0.005)
 
 
-def test_objects_counts_the_coins_and_nothing_else(tmp_path):
-    bundle, _ = export_bundle("objects", tmp_path / "b", ExportOptions(["coins", "cars"]))
+@pytest.fixture(scope="session")
+def objects(once):
+    options = ExportOptions(["coins", "cars"])
+    return once("objects", lambda path: export_bundle("objects", path, options))
+
+
+@pytest.mark.slow
+def test_objects_compiles_for_several_classes_with_its_attention_fused(objects, tmp_path):
+    """Compiled for an RTX 30 card, not executed."""
+    operators = {node.op_type for node in onnx.load(objects / "model.fp16.onnx").graph.node}
+    assert operators <= PORTABLE_OPERATORS
+    assert compile_for_rtx(linked_copy(objects, tmp_path / "bundle"), tmp_path)[1] == 11
+
+
+@pytest.mark.slow
+def test_objects_counts_the_coins_and_nothing_else(objects):
     coins = Path(skimage.data.data_dir) / "coins.png"
-    with Counter(bundle) as counter:
-        assert counter.count(coins, "coins").count == pytest.approx(24, rel=0.15)
-        assert counter.count(coins, "cars").count < 0.3 * 24
-        assert all(counter.count(picture, "coins").count < 1 for picture in NOTHING)
+    with Counter(objects) as counter:
+        assert counter.count(coins, "coins").count == pytest.approx(22.5, abs=0.2)  # Of 24.
+        assert counter.count(coins, "cars").count < 0.1
+        assert all(counter.count(picture, "coins").count < 0.1 for picture in NOTHING)

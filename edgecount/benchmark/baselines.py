@@ -72,7 +72,8 @@ class _Graphed(Backend):
 
     @torch.no_grad()
     def run_batch(self, inputs: Tensors) -> Tensors:
-        tensors = [torch.tensor(inputs[name]) for name in signature(self._form.forward).parameters]
+        names = signature(self._form.forward).parameters
+        tensors = [torch.tensor(inputs[name]) for name in names if name in inputs]
         if (rows := len(tensors[0])) not in self._replays:
             self._replays[rows] = self._capture([tensor.cuda() for tensor in tensors])
         results = zip(self._outputs, self._replays[rows](tensors), strict=True)

@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.engines.supply import EngineRequest
+from edgecount.runtime.candidates import (
+    BACKENDS,
+    Candidate,
+    automatic_backends,
+    open_first,
+    plain_candidates,
+    survey,
+)
 from edgecount.runtime.errors import BackendError, CheckpointError, ParityError, first_line
 from edgecount.runtime.manifest import Graph
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.selection import BACKENDS, automatic_backends, open_request, survey
 
 if TYPE_CHECKING:
     from edgecount.models.checkpoint import Checkpoint
@@ -35,14 +41,14 @@ class Contender:
 
 def open_graph(bundle: Bundle, name: str, graph: Graph, progress: Progress = SILENT) -> Backend:
     """An exact graph is asked for by its precision, which allows a weakly typed engine."""
-    request = EngineRequest(graph=graph) if graph.is_approximate else EngineRequest(graph.precision)
-    return open_request(bundle, name, request, progress)
+    if graph.is_approximate:
+        return open_first(bundle, [Candidate(name, graph)], progress)
+    return open_first(bundle, plain_candidates(bundle, name, graph.precision), progress)
 
 
 def runnable_graphs(bundle: Bundle) -> list[tuple[str, Graph]]:
     """Each available backend's name with each graph for its target, same work first."""
-    found = survey()
-    automatic_backends(found)
+    automatic_backends(found := survey())
     return [
         (name, graph)
         for name, device in found.items()

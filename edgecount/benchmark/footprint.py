@@ -14,6 +14,7 @@ from edgecount.benchmark.contenders import open_graph
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import BackendError
 from edgecount.runtime.manifest import Graph
+from edgecount.runtime.predictor import Predictor
 
 
 class Job(msgspec.Struct):
@@ -59,8 +60,8 @@ def _count_once(job: Job) -> None:
             load_source(bundle.manifest.source, job.model), pipeline, job.batch
         )
     with backend:
-        run = backend.for_class(bundle.find_class(job.class_name)[1])
-        pipeline.with_tiling(backend.shortcuts.tiling).count(np.load(job.frame), run)
+        predictor = Predictor(pipeline, bundle.manifest.classes, backend)
+        next(predictor.count(np.load(job.frame), [job.class_name]))
         print(msgspec.json.encode([time.time(), _peak_mb()]).decode())
 
 

@@ -14,17 +14,18 @@ from PIL import Image
 from edgecount.benchmark.contenders import BASELINE, Contender, load_baseline, open_deployed
 from edgecount.benchmark.footprint import Job, measure_footprint
 from edgecount.runtime.backends.onnx_runtime import CPU
-from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.bundle import Bundle, Reference
+from edgecount.runtime.candidates import BACKENDS
 from edgecount.runtime.diagnosis import describe_machine, installed_versions
 from edgecount.runtime.errors import BackendError, NonFiniteError, first_line
-from edgecount.runtime.families.base import Tensors, take_rows
+from edgecount.runtime.families.base import take_rows
 from edgecount.runtime.hardware import power_mode
 from edgecount.runtime.images import size_of
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.selection import BACKENDS
 
 WARM_UP_RUNS = 2
-_YARDSTICK_ROWS = 384
+_RESIZED_ROWS = 384
 
 
 class Row(msgspec.Struct, kw_only=True):
@@ -62,7 +63,7 @@ class Comparison(msgspec.Struct, kw_only=True, rename={"class_name": "class"}):
     tiles: int
     runs: int
     bare_resize_ms: float
-    """Pillow's bilinear resize of the frame to 384 rows: the yardstick for the host's stages."""
+    """Pillow's bilinear resize of the frame to 384 rows: to compare the host's stages with."""
     machine: str
     power_mode: str | None
     versions: dict[str, str]
@@ -106,15 +107,18 @@ class _Bench:
         self._bundle, self._frame, self._options = bundle, frame, options
         self._progress, self._scratch = progress, scratch
         self._pipeline = bundle.manifest.pipeline
-        self._name, self._embedding = bundle.find_class(options.class_name or bundle.classes[0])
+        self._name = bundle.find_class(options.class_name or bundle.classes[0]).name
+        self._predictors: dict[Contender, Predictor] = {}
         self._skipped: list[str] = []
         self._resizes: list[float] = []
 
     def run(self) -> Comparison:
-        tiles = len(self._pipeline.cut(self._frame).origins)
         with ExitStack() as opened:
             deployed = open_deployed(self._bundle, opened, self._skipped.append, self._progress)
             others = self._open_others(deployed[0], opened)
+            classes = self._bundle.manifest.classes
+            for contender in others + deployed:
+                self._predictors[contender] = Predictor(self._pipeline, classes, contender.backend)
             rows = {
                 c: self._row(c, taken) for c, taken in self._take_turns(others + deployed).items()
             }
@@ -131,7 +135,7 @@ class _Bench:
             class_name=self._name,
             width=width,
             height=height,
-            tiles=tiles,
+            tiles=self._pipeline.tile_count((width, height)),
             runs=self._options.runs,
             bare_resize_ms=1000 * float(np.median(self._resizes)),
             machine=describe_machine(),
@@ -149,7 +153,12 @@ class _Bench:
         from edgecount.benchmark.baselines import eager_baseline, gpu_baselines
         from edgecount.benchmark.peers import peer_makers
 
-        pipeline, reference = self._pipeline, self._bundle.reference()
+        pipeline, stored = self._pipeline, self._bundle.reference()
+        # With the very texts that are timed, since peers fix their shapes.
+        (one_pass,) = Predictor(pipeline, self._bundle.manifest.classes, best.backend).passes(
+            [self._name]
+        )
+        reference = Reference(one_pass.joined_with(stored.inputs), stored.outputs)
         batch = best.backend.max_batch
         if best.backend.name == CPU and torch.cuda.is_available():
             batch = self._bundle.manifest.max_batch
@@ -189,24 +198,21 @@ class _Bench:
         return {contender: taken[WARM_UP_RUNS:] for contender, taken in timings.items()}
 
     def _time(self, contender: Contender) -> _Timing:
-        pipeline = self._pipeline.with_tiling(contender.backend.shortcuts.tiling)
-        run = contender.backend.for_class(self._embedding)
-        calls: list[tuple[float, float]] = []
-
-        def timed_run(inputs: Tensors) -> Tensors:
-            began = time.perf_counter()
-            outputs = run(inputs)
-            calls.append((began, time.perf_counter()))
-            return outputs
-
+        predictor = self._predictors[contender]
+        (one_pass,) = predictor.passes([self._name])
         start = time.perf_counter()
-        found = pipeline.count(self._frame, timed_run).scaled(self._bundle.count_scale(self._name))
-        total = time.perf_counter() - start
-        return _Timing(calls[0][0] - start, sum(b - a for a, b in calls), total, found.count)
+        tiles = predictor.prepare(self._frame)
+        prepared = time.perf_counter()
+        outputs = predictor.infer(one_pass, tiles.inputs)
+        inferred = time.perf_counter()
+        (result,) = predictor.decode(one_pass, tiles, outputs)
+        return _Timing(
+            prepared - start, inferred - prepared, time.perf_counter() - start, result.count
+        )
 
     def _time_bare_resize(self) -> None:
         image = Image.fromarray(self._frame)
-        size = (max(1, image.width * _YARDSTICK_ROWS // image.height), _YARDSTICK_ROWS)
+        size = (max(1, image.width * _RESIZED_ROWS // image.height), _RESIZED_ROWS)
         start = time.perf_counter()
         image.resize(size, Image.Resampling.BILINEAR)
         self._resizes.append(time.perf_counter() - start)
@@ -223,9 +229,7 @@ class _Bench:
             shortcuts=str(backend.shortcuts),
             device=backend.device,
             batch=backend.max_batch,
-            tiles=self._pipeline.with_tiling(backend.shortcuts.tiling).tile_count(
-                size_of(self._frame)
-            ),
+            tiles=self._predictors[contender].pipeline.tile_count(size_of(self._frame)),
             p50_ms=p50,
             p95_ms=p95,
             fps=1000 / p50,

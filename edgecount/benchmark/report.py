@@ -6,20 +6,21 @@ from pathlib import Path
 
 from edgecount.benchmark.contenders import load_baseline, open_graph, runnable_graphs
 from edgecount.calibration.cases import make_cases
-from edgecount.calibration.drift import Case, Drift, measure_drifts
+from edgecount.calibration.drift import Case, Drift, counts_of, measure_drifts
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.candidates import survey
 from edgecount.runtime.errors import BackendError, ParityError
-from edgecount.runtime.images import read_picture
 from edgecount.runtime.manifest import Graph
 from edgecount.runtime.parity import Differences, self_check
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.selection import open_backend, survey
+from edgecount.runtime.selection import open_backend
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class ExactCounts:
     name: str
     cases: list[Case]
     counts: list[float]
@@ -34,41 +35,39 @@ class Check:
     failure: str | None = None
 
 
-def measure_yardstick(
+def count_exactly(
     bundle: Bundle, pictures: list[Path], model: str | None, progress: Progress = SILENT
-) -> Yardstick:
+) -> ExactCounts:
     """PyTorch's counts in FP32 on the CPU; without torch, those of the exact graph."""
-    pipeline, backend = bundle.manifest.pipeline, _open_yardstick(bundle, model, progress)
-    with backend:
-        cases = make_cases(pictures, bundle.manifest.classes, backend, pipeline, progress)
-        counts = [
-            pipeline.count(read_picture(case.path), backend.for_class(case.embedding)).count
-            for case in progress.track(f"Counting with {backend.name}", cases)
-        ]
-    return Yardstick(f"{backend.name} {backend.precision}", cases, counts)
+    with _open_most_exact(bundle, model, progress) as backend:
+        predictor = Predictor(bundle.manifest.pipeline, bundle.manifest.classes, backend)
+        cases = make_cases(pictures, predictor, progress)
+        counts = counts_of(predictor, progress.track(f"Counting with {backend.name}", cases))
+    return ExactCounts(f"{backend.name} {backend.precision}", cases, counts)
 
 
 def check_graphs(
-    bundle: Bundle, yardstick: Yardstick | None, progress: Progress = SILENT
+    bundle: Bundle, exact: ExactCounts | None, progress: Progress = SILENT
 ) -> Iterator[Check]:
     """One at a time. A failure is a result, and the next graph is still tried."""
-    pipeline = bundle.manifest.pipeline
     for name, graph in runnable_graphs(bundle):
         try:
             with open_graph(bundle, name, graph, progress) as backend:
-                parity = self_check(backend, pipeline, bundle.reference(graph))
+                parity = self_check(backend, bundle, graph)
                 drift = None
-                if yardstick:
-                    tiling = [pipeline.with_tiling(graph.shortcuts.tiling)]
+                if exact:
+                    predictor = Predictor(
+                        bundle.manifest.pipeline, bundle.manifest.classes, backend
+                    )
                     (drift,) = measure_drifts(
-                        backend, tiling, yardstick.cases, yardstick.counts, progress=progress
+                        [predictor], exact.cases, exact.counts, progress=progress
                     )
             yield Check(name, graph, parity, drift)
         except (BackendError, ParityError) as error:
             yield Check(name, graph, failure=str(error))
 
 
-def _open_yardstick(bundle: Bundle, model: str | None, progress: Progress) -> Backend:
+def _open_most_exact(bundle: Bundle, model: str | None, progress: Progress) -> Backend:
     if checkpoint := load_baseline(bundle, model, skip=lambda _: None):
         from edgecount.models.torch_backend import TorchBackend
 

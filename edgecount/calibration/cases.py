@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
+from PIL import ImageOps
 
 from edgecount.calibration.drift import Case
-from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import matching_class
-from edgecount.runtime.families.base import Pipeline, take_rows
 from edgecount.runtime.images import read_picture, upright_size
-from edgecount.runtime.manifest import TextClass
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import Progress
 
 _MOST_CLASSES_TRIED = 8
@@ -33,37 +31,24 @@ class Cases:
         return [upright_size(case.path) for case in self.held_out]
 
 
-def make_cases(
-    pictures: list[Path],
-    classes: list[TextClass],
-    exact: Backend,
-    pipeline: Pipeline,
-    progress: Progress,
-) -> list[Case]:
+def make_cases(pictures: list[Path], exact: Predictor, progress: Progress) -> list[Case]:
     return [
-        Case(path, _class_in(path, number, classes, exact, pipeline) if classes else None)
+        Case(path, _class_in(path, number, exact))
         for number, path in enumerate(progress.track("Reading the pictures", pictures))
     ]
 
 
-def _class_in(
-    path: Path, number: int, classes: list[TextClass], exact: Backend, pipeline: Pipeline
-) -> TextClass:
-    """The class that the folder is named after, else the most numerous in the middle tile.
+def _class_in(path: Path, number: int, exact: Predictor) -> str:
+    """The class that the folder is named after, else the most numerous in the picture's middle.
 
     A class that is not in the picture would count next to nothing at any precision.
     """
+    classes = exact.classes
     if named := (classes[0] if len(classes) == 1 else matching_class(classes, path.parent.name)):
-        return named
+        return named.name
     tried = [
-        classes[(number * _MOST_CLASSES_TRIED + offset) % len(classes)]
+        classes[(number * _MOST_CLASSES_TRIED + offset) % len(classes)].name
         for offset in range(min(len(classes), _MOST_CLASSES_TRIED))
     ]
-    tiles = pipeline.cut(read_picture(path))
-    inputs = take_rows(tiles.inputs, [len(tiles.origins) // 2] * len(tried))
-    outputs = exact.run(inputs | {"text": np.stack([entry.vector for entry in tried])})
-    counts = sum(
-        (slopes * outputs[name]).reshape(len(tried), -1).sum(axis=1)
-        for name, slopes in pipeline.count_slopes(outputs).items()
-    )
-    return tried[int(np.argmax(counts))]
+    middle = ImageOps.fit(read_picture(path), (exact.pipeline.tile, exact.pipeline.tile))
+    return max(exact.count(middle, tried), key=lambda result: result.count).class_name

@@ -1,24 +1,22 @@
 """Drift: the mean absolute change in count, divided by the mean count."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.errors import NonFiniteError
-from edgecount.runtime.families.base import Pipeline, Run, Tensors, join_rows, take_rows
+from edgecount.runtime.families.base import Run, Tensors, join_rows, take_rows
 from edgecount.runtime.images import read_picture
-from edgecount.runtime.manifest import TextClass
+from edgecount.runtime.parity import LEAST_OBJECTS
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
 
-FP16_LIMIT = 0.01
 INT8_LIMIT = 0.03
-LEAST_OBJECTS = 20
-"""Of a class, to judge its drift by."""
 # Neighbouring tiles are much alike, so calibration takes every third.
 _TILE_STEP = 3
 
@@ -28,11 +26,7 @@ class Case:
     """A picture, and what to count in it."""
 
     path: Path
-    text: TextClass | None = None
-
-    @property
-    def embedding(self) -> NDArray[np.float32] | None:
-        return self.text.vector if self.text else None
+    class_name: str
 
 
 @dataclass(frozen=True)
@@ -55,7 +49,7 @@ class Drift:
     @classmethod
     def by_class(cls, cases: Sequence[Case], expected: ArrayLike, actual: ArrayLike) -> "Drift":
         """In the whole, a class that comes in heaps would hide one that comes in handfuls."""
-        names = np.array([case.text.name if case.text else "" for case in cases])
+        names = np.array([case.class_name for case in cases])
         true, found, whole = np.asarray(expected), np.asarray(actual), cls.between(expected, actual)
         shares = [
             (cls.between(true[names == name], found[names == name]).share, str(name))
@@ -76,27 +70,35 @@ class Drift:
         return f"{self.share:.1%} ± {self.error:.1%}{worst}"
 
 
+def counts_of(predictor: Predictor, cases: Iterable[Case]) -> list[float]:
+    pictures = ((read_picture(case.path), [case.class_name]) for case in cases)
+    return [result.count for picture in pictures for result in predictor.count(*picture)]
+
+
 def measure_drifts(
-    backend: Backend,
-    pipelines: Sequence[Pipeline],
+    predictors: Sequence[Predictor],
     cases: Sequence[Case],
     expected: Sequence[float],
     budget: float = np.inf,
     progress: Progress = SILENT,
 ) -> list[Drift]:
-    """One graph's drift under each pipeline. Tiles that pipelines share are computed once."""
+    """One graph's drift with each predictor's tiling. Tiles that they share are computed once."""
     total = max(float(np.abs(expected).sum()), 1.0)
-    counts: list[list[float]] = [[] for _ in pipelines]
+    counts: list[list[float]] = [[] for _ in predictors]
 
     def spent(found: list[float]) -> float:
         return float(np.abs(np.subtract(found, expected[: len(found)])).sum()) / total
 
-    for case in progress.track(f"Measuring drift in {backend.precision.upper()}", cases):
-        image, run = read_picture(case.path), _remembering(backend.for_class(case.embedding))
-        for pipeline, found in zip(pipelines, counts, strict=True):
+    for case in progress.track(
+        f"Measuring drift in {predictors[0].backend.precision.upper()}", cases
+    ):
+        image, (one_pass,) = read_picture(case.path), predictors[0].passes([case.class_name])
+        run = _remembering(partial(predictors[0].infer, one_pass))
+        for predictor, found in zip(predictors, counts, strict=True):
             if spent(found) <= budget:
                 try:
-                    found.append(pipeline.count(image, run).count)
+                    tiles = predictor.prepare(image)
+                    found.append(predictor.decode(one_pass, tiles, run(tiles.inputs))[0].count)
                 except NonFiniteError:
                     found.append(np.inf)
     return [
@@ -107,15 +109,14 @@ def measure_drifts(
     ]
 
 
-def calibration_rows(pipeline: Pipeline, cases: Sequence[Case], each: int = 4) -> Iterator[Tensors]:
+def calibration_rows(exact: Predictor, cases: Sequence[Case], each: int = 4) -> Iterator[Tensors]:
     """Up to `each` tiles of every picture, one at a time, as a graph's inputs."""
     for number, case in enumerate(cases):
-        tiles = pipeline.cut(read_picture(case.path))
+        tiles, (one_pass,) = exact.prepare(read_picture(case.path)), exact.passes([case.class_name])
         count = len(tiles.origins)
         order = np.random.default_rng(number).permutation(count)
         for index in order[: min(-(-count // _TILE_STEP), each)]:
-            row = take_rows(tiles.inputs, [index])
-            yield row if case.embedding is None else row | {"text": case.embedding[None]}
+            yield one_pass.joined_with(take_rows(tiles.inputs, [index]))
 
 
 def _remembering(run: Run) -> Run:

@@ -46,6 +46,8 @@ def is_layer(node: gs.Node) -> bool:
     return (
         node.op in ("Conv", "MatMul")
         and isinstance(node.inputs[1], gs.Constant)
+        # In a grouped convolution a weight's inputs are not the tensor's channels.
+        and node.attrs.get("group", 1) == 1
         and FP32_SCOPE not in node.name
     )
 

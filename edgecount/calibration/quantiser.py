@@ -1,4 +1,13 @@
-"""Writing Q/DQ nodes into an FP32 graph, for a chosen set of its layers."""
+"""Writing Q/DQ nodes into an FP32 graph, for a chosen set of its layers.
+
+It is not ONNX Runtime's `quantize_static`, for three reasons:
+
+- Export tries many sets of layers. Here each is written from one set of statistics, which also
+  gives SmoothQuant's factors, the bias correction, and the rounding errors that rank the layers.
+- At opset 17 that tool leaves the rest of the graph in FP32, which a strongly typed engine then
+  runs in FP32, without fusing a ViT's attention. Here the nodes are marked for `to_fp16`.
+- TensorRT refuses that tool's defaults: zero points other than 0, and INT32 biases.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +24,7 @@ from edgecount.calibration.layers import (
     layers_by_input,
     weight_cube,
 )
-from edgecount.calibration.schemes import Grid, Scheme
+from edgecount.calibration.schemes import ScaleAndZeroPoint, Scheme
 from edgecount.calibration.smoothing import equalise_feature_maps, smoothing_factors
 from edgecount.runtime.manifest import FP32_SCOPE
 
@@ -29,10 +38,10 @@ class Rounding:
 
     factors: Floats
     """(inputs,): its input is divided by these first."""
-    grid: Grid
+    input: ScaleAndZeroPoint
     weights: NDArray[np.int8]
-    steps: Floats
-    """(outputs,)."""
+    scales: Floats
+    """(outputs,): the weights'."""
     correction: Floats
     """(outputs,): what the weights' rounding takes from the mean output."""
 
@@ -50,12 +59,13 @@ class Quantiser:
             if layers[0].op == "MatMul":
                 factors = smoothing_factors(channels, layers, scheme)
             channels = channels.divided(factors)
+            affine = scheme.scale_and_zero_point(channels)
             for layer in layers:
                 cube = weight_cube(layer) * factors[:, None, None]
-                weights, steps = scheme.rounded(cube)
-                correction = channels.mean @ (cube - weights * steps).sum(axis=1)
+                weights, scales = scheme.rounded(cube)
+                correction = channels.mean @ (cube - weights * scales).sum(axis=1)
                 self.roundings[layer.name] = Rounding(
-                    factors, scheme.grid(channels), from_cube(layer, weights), steps, correction
+                    factors, affine, from_cube(layer, weights), scales, correction
                 )
 
     def quantised(self, inputs: Collection[str]) -> gs.Graph:
@@ -68,49 +78,55 @@ class Quantiser:
             if layers[0].op == "MatMul":
                 x = layers[0].inputs[0]
                 smooth = _node(graph, "Mul", f"{x.name}.smooth", [x, 1 / first.factors])
-                rounded = _through_int8(graph, smooth, first.grid)
+                rounded = _through_int8(graph, smooth, first.input)
                 for layer in layers:
                     layer.inputs[0] = rounded
             for layer in layers:
-                grid = maps.get(layer.inputs[0].name, first.grid)
-                self._quantise_weights(graph, layer, self.roundings[layer.name], grid)
+                affine = maps.get(layer.inputs[0].name, first.input)
+                self._quantise_weights(graph, layer, self.roundings[layer.name], affine)
         tensors = graph.tensors()
-        for name, grid in maps.items():
+        for name, affine in maps.items():
             for reader in list(tensors[name].outputs):
                 # Each reader has a pair of its own, or neither runtime would fuse them.
-                rounded = _through_int8(graph, tensors[name], grid, f".{reader.outputs[0].name}")
+                rounded = _through_int8(graph, tensors[name], affine, f".{reader.outputs[0].name}")
                 reader.inputs = [rounded if t.name == name else t for t in reader.inputs]
         return graph.cleanup().toposort()
 
-    def _quantised_maps(self, graph: gs.Graph, convolutions: list[gs.Node]) -> dict[str, Grid]:
+    def _quantised_maps(
+        self, graph: gs.Graph, convolutions: list[gs.Node]
+    ) -> dict[str, ScaleAndZeroPoint]:
         """The feature maps that are kept in INT8. Also marks the nodes between them."""
-        grids = {n.inputs[0].name: self.roundings[n.name].grid for n in convolutions}
+        maps = {n.inputs[0].name: self.roundings[n.name].input for n in convolutions}
         inside = {node.outputs[0].name for node in convolutions}
         for node in graph.nodes:
             output, names = node.outputs[0], [tensor.name for tensor in node.inputs]
-            if node.op in ("Add", "Relu", "MaxPool") and set(names) <= inside | grids.keys():
+            if node.op in ("Add", "Relu", "MaxPool") and set(names) <= inside | maps.keys():
                 if output.name in self.statistics:
                     inside.add(output.name)
                     node.name += _SCOPE
-                if node.op == "MaxPool" and names[0] in grids:
-                    grids[output.name] = grids[names[0]]
+                if node.op == "MaxPool" and names[0] in maps:
+                    maps[output.name] = maps[names[0]]
             is_rectified = [reader.op for reader in output.outputs] == ["Relu"]
             if self.scheme.quantises_outputs and output.name in inside and not is_rectified:
-                grids.setdefault(output.name, self.scheme.grid(self.statistics[output.name]))
-        return grids
+                maps.setdefault(
+                    output.name, self.scheme.scale_and_zero_point(self.statistics[output.name])
+                )
+        return maps
 
-    def _quantise_weights(self, graph: gs.Graph, layer: gs.Node, how: Rounding, grid: Grid) -> None:
+    def _quantise_weights(
+        self, graph: gs.Graph, layer: gs.Node, how: Rounding, affine: ScaleAndZeroPoint
+    ) -> None:
         name, is_convolution = layer.name, layer.op == "Conv"
-        parts = [how.weights, how.steps, np.zeros(len(how.steps), np.int8)]
+        parts = [how.weights, how.scales, np.zeros(len(how.scales), np.int8)]
         axis = 0 if is_convolution else 1
         layer.inputs[1] = _node(graph, "DequantizeLinear", f"{name}.int8", parts, axis=axis)
         layer.name += _SCOPE
         if is_convolution:
             bias = how.correction + (layer.inputs.pop().values if len(layer.inputs) > 2 else 0)
             if self.scheme.quantises_outputs:
-                steps = how.steps * np.float32(grid.step)
-                whole = np.round(bias / steps.astype(np.float64)).clip(-(2**30), 2**30)
-                parts = [whole.astype(np.int32), steps, np.zeros(len(steps), np.int32)]
+                scales = how.scales * np.float32(affine.scale)
+                whole = np.round(bias / scales.astype(np.float64)).clip(-(2**30), 2**30)
+                parts = [whole.astype(np.int32), scales, np.zeros(len(scales), np.int32)]
                 layer.inputs.append(_node(graph, "DequantizeLinear", f"{name}.bias", parts, axis=0))
             else:
                 layer.inputs.append(gs.Constant(f"{name}.bias", bias))
@@ -123,12 +139,14 @@ class Quantiser:
                     following.inputs[index] = gs.Constant(f"{name}.bias", corrected)
 
 
-def _through_int8(graph: gs.Graph, x: gs.Variable, grid: Grid, suffix: str = "") -> gs.Variable:
-    parameters = [np.array(grid.step, np.float32), np.array(grid.zero)]
+def _through_int8(
+    graph: gs.Graph, x: gs.Variable, affine: ScaleAndZeroPoint, suffix: str = ""
+) -> gs.Variable:
+    parameters = [np.array(affine.scale, np.float32), np.array(affine.zero_point)]
     name = f"{x.name}.quantised"
     existing = [node.outputs[0] for node in x.outputs if node.op == "QuantizeLinear"]
     whole = existing[0] if existing else _node(graph, "QuantizeLinear", name, [x, *parameters])
-    whole.dtype = grid.zero.dtype
+    whole.dtype = affine.zero_point.dtype
     return _node(graph, "DequantizeLinear", f"{x.name}.rounded{suffix}", [whole, *parameters])
 
 

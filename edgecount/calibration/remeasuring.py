@@ -1,20 +1,19 @@
 """Measuring a bundle's approximate graphs again, since other settings make another drift."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from edgecount.calibration.drift import LEAST_OBJECTS, Case, Drift, measure_drifts
-from edgecount.runtime.backends.base import Backend
+from edgecount.calibration.drift import Case, Drift, counts_of, measure_drifts
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.engines.supply import EngineRequest
+from edgecount.runtime.candidates import BACKENDS, Candidate, open_first
 from edgecount.runtime.errors import BackendError, ParityError
 from edgecount.runtime.families.base import Pipeline
-from edgecount.runtime.images import read_picture
 from edgecount.runtime.manifest import Graph, Manifest
+from edgecount.runtime.parity import LEAST_OBJECTS
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import Progress
-from edgecount.runtime.selection import BACKENDS, open_request
+from edgecount.runtime.scene_check import SceneCheck
 
 
 @dataclass(frozen=True)
@@ -44,26 +43,28 @@ def with_pipeline(manifest: Manifest, pipeline: Pipeline) -> Manifest:
 
 
 def remeasure(
-    bundle: Bundle, exact: Backend, pictures: list[Path], progress: Progress
+    bundle: Bundle, exact: Predictor, cases: list[Case], progress: Progress
 ) -> list[Remeasured]:
     """Each of the unmeasured graphs, against the exact one and on the same backend."""
-    pipeline, budget = bundle.manifest.pipeline, bundle.manifest.max_drift or 0
-    runnable = bundle.unmeasured_graphs(BACKENDS[exact.name].target)
-    cases = [Case(path) for path in pictures] if runnable else []
-    expected = [pipeline.count(read_picture(case.path), exact.run).count for case in cases]
+    name, budget = exact.backend.name, bundle.manifest.max_drift or 0
+    runnable = bundle.unmeasured_graphs(BACKENDS[name].target)
+    expected = counts_of(exact, cases) if runnable else []
+    scenes = SceneCheck(exact, bundle.reference(), [graph.shortcuts for graph in runnable])
 
     def measured(graph: Graph) -> Remeasured:
         if graph not in runnable:
-            return Remeasured(graph, obstacle=f"cannot be measured on {exact.name}")
+            return Remeasured(graph, obstacle=f"cannot be measured on {name}")
         if sum(expected) < LEAST_OBJECTS:
             return Remeasured(graph, obstacle=f"fewer than {LEAST_OBJECTS} objects to judge by")
-        tiling = pipeline.with_tiling(graph.shortcuts.tiling)
         try:
-            with open_request(bundle, exact.name, EngineRequest(graph=graph), progress) as backend:
-                (drift,) = measure_drifts(backend, [tiling], cases, expected, budget, progress)
+            with open_first(bundle, [Candidate(name, graph)], progress) as backend:
+                (drift,) = measure_drifts(
+                    [exact.using(backend=backend)], cases, expected, budget, progress
+                )
+                on_scenes = scenes.drift(backend, graph.shortcuts)
         except (BackendError, ParityError) as error:
             return Remeasured(graph, obstacle=str(error))
-        return Remeasured(graph, drift, drift.keeps(budget))
+        return Remeasured(replace(graph, scene_drift=on_scenes), drift, drift.keeps(budget))
 
     return [measured(graph) for graph in bundle.manifest.unmeasured_graphs]
 

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from edgecount.calibration.layers import Channels, Floats
 
-_LEAST_STEP = 1e-12
+_LEAST_SCALE = 1e-12
 
 
 @dataclass(frozen=True)
-class Grid:
-    """The 256 values that a tensor may take: `step` times an integer's distance from `zero`."""
+class ScaleAndZeroPoint:
+    """How a tensor is quantised: an 8-bit integer q stands for `scale * (q - zero_point)`."""
 
-    step: float
-    zero: np.int8 | np.uint8
+    scale: float
+    zero_point: np.int8 | np.uint8
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,21 @@ class Scheme:
     quantises_outputs: bool
     """A convolution only runs in INT8 if it also writes INT8."""
 
-    def grid(self, channels: Channels) -> Grid:
+    def scale_and_zero_point(self, channels: Channels) -> ScaleAndZeroPoint:
         low, high = float(channels.low.min()), float(channels.high.max())
         if self.symmetric:
-            return Grid(max(-low, high, _LEAST_STEP) / 127, np.int8(0))
-        step = max(high - low, _LEAST_STEP) / 255
-        return Grid(step, np.uint8(round(-low / step)))
+            return ScaleAndZeroPoint(max(-low, high, _LEAST_SCALE) / 127, np.int8(0))
+        scale = max(high - low, _LEAST_SCALE) / 255
+        return ScaleAndZeroPoint(scale, np.uint8(round(-low / scale)))
 
-    def weight_steps(self, cube: Floats) -> Floats:
+    def weight_scales(self, cube: Floats) -> Floats:
         """(outputs,), for weights of shape (inputs, kernel positions, outputs)."""
-        return np.maximum(np.abs(cube).max(axis=(0, 1)) / self.largest_weight, _LEAST_STEP)
+        return np.maximum(np.abs(cube).max(axis=(0, 1)) / self.largest_weight, _LEAST_SCALE)
 
     def rounded(self, cube: Floats) -> tuple[NDArray[Any], Floats]:
-        """The weights as integers, and each output's step."""
-        steps = self.weight_steps(cube)
-        return np.round(cube / steps).astype(np.int8), steps
+        """The weights as integers, and each output's scale."""
+        scales = self.weight_scales(cube)
+        return np.round(cube / scales).astype(np.int8), scales
 
 
 SCHEMES = {

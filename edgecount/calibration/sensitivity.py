@@ -12,7 +12,7 @@ from torch import Tensor
 from edgecount.calibration.interpreter import Interpreter, apply
 from edgecount.calibration.layers import is_layer
 from edgecount.calibration.quantiser import Quantiser
-from edgecount.calibration.schemes import Grid
+from edgecount.calibration.schemes import ScaleAndZeroPoint
 from edgecount.calibration.work import multiplications
 from edgecount.runtime.families.base import Pipeline, Tensors
 
@@ -69,19 +69,19 @@ def _rounding_error(
     quantiser: Quantiser, node: gs.Node, inputs: list[Any], exact: Tensor
 ) -> Tensor:
     how, is_convolution = quantiser.roundings[node.name], node.op == "Conv"
-    steps, correction = torch.from_numpy(how.steps), torch.from_numpy(how.correction)
+    scales, correction = torch.from_numpy(how.scales), torch.from_numpy(how.correction)
     if is_convolution:
-        x, steps, correction = inputs[0], steps[:, None, None, None], correction[:, None, None]
+        x, scales, correction = inputs[0], scales[:, None, None, None], correction[:, None, None]
     else:
         x = inputs[0] / torch.from_numpy(how.factors)
-    weights = torch.from_numpy(how.weights) * steps
-    result = apply(node, _on_grid(x, how.grid), weights, *inputs[2:]) + correction
+    weights = torch.from_numpy(how.weights) * scales
+    result = apply(node, _fake_quantise(x, how.input), weights, *inputs[2:]) + correction
     if is_convolution and quantiser.scheme.quantises_outputs:
         channels = quantiser.statistics[node.outputs[0].name]
-        result = _on_grid(result, quantiser.scheme.grid(channels))
+        result = _fake_quantise(result, quantiser.scheme.scale_and_zero_point(channels))
     return result - exact
 
 
-def _on_grid(x: Tensor, grid: Grid) -> Tensor:
-    limits, zero = np.iinfo(grid.zero.dtype), int(grid.zero)
-    return (x / grid.step).round().clamp(limits.min - zero, limits.max - zero) * grid.step
+def _fake_quantise(x: Tensor, affine: ScaleAndZeroPoint) -> Tensor:
+    limits, zero = np.iinfo(affine.zero_point.dtype), int(affine.zero_point)
+    return (x / affine.scale).round().clamp(limits.min - zero, limits.max - zero) * affine.scale

@@ -1,7 +1,11 @@
-"""Moving outliers from activations into weights, which leaves a graph's function as it is.
+"""SmoothQuant: moving outliers from activations into weights, which keeps a graph's function.
 
 A few channels can be a hundred times as large as the rest, and one INT8 range for all of them would
 round the rest to nothing. Each channel is divided by a factor, and its weights multiplied by it.
+
+SmoothQuant (Xiao et al., 2023) sets one migration strength for a model; here each layer gets the
+one with the least rounding noise. Between convolutions the factors fold into the weights on both
+sides, as in cross-layer equalisation (Nagel et al., 2019).
 """
 
 import numpy as np
@@ -20,7 +24,8 @@ from edgecount.calibration.layers import (
 )
 from edgecount.calibration.schemes import Scheme
 
-# How much of the unevenness goes to the weights. At 1, quiet channels would have no room to grow.
+# SmoothQuant's migration strength, alpha: how much of the unevenness goes to the weights.
+# At 1, quiet channels would have no room to grow.
 _STRENGTHS = (0.0, 0.3, 0.45, 0.6, 0.75, 0.9)
 
 
@@ -34,9 +39,10 @@ def smoothing_factors(channels: Channels, layers: list[gs.Node], scheme: Scheme)
     variance = np.maximum(channels.mean_square - channels.mean**2, 0)
 
     def noise(factors: Floats) -> float:
-        from_inputs = scheme.grid(channels.divided(factors)).step ** 2 * (energy * factors**2).sum()
-        steps = scheme.weight_steps((largest * factors[:, None])[:, None])
-        return float(from_inputs + (positions * steps**2).sum() * (variance / factors**2).sum())
+        input_scale = scheme.scale_and_zero_point(channels.divided(factors)).scale
+        from_inputs = input_scale**2 * (energy * factors**2).sum()
+        scales = scheme.weight_scales((largest * factors[:, None])[:, None])
+        return float(from_inputs + (positions * scales**2).sum() * (variance / factors**2).sum())
 
     weight_peak = _floored(largest.max(axis=1))
     options = [np.ones_like(peak), *(peak**s / weight_peak ** (1 - s) for s in _STRENGTHS)]

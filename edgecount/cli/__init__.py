@@ -5,9 +5,11 @@ import re
 import sys
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Annotated
 
 import typer
 
+from edgecount import __version__
 from edgecount.cli import (
     bench,
     build,
@@ -22,17 +24,37 @@ from edgecount.cli import (
     train,
     watch,
 )
-from edgecount.cli.terminal import report_error, show_notices
+from edgecount.cli.terminal import report_error, say, show_notices
 from edgecount.live.secrets import is_address, shown_source
 from edgecount.runtime.errors import EdgecountError, UsageError, first_line
 from edgecount.runtime.extras import EXTRA_OF_MODULE, install_advice
 
 app = typer.Typer(
-    help="Take a counting model from PyTorch to an edge GPU, and prove that it counts the same.",
+    help="Take a counting model from PyTorch to an edge GPU, and check that it counts the same.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        say(f"edgecount {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(export.export)
 app.command()(build.build)
 app.command()(count.count)

@@ -1,20 +1,20 @@
 import re
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from edgecount.cli.options import BundlePath, PrecisionName
 from edgecount.cli.terminal import PROGRESS, print_table, say
+from edgecount.runtime.autotune import autotune, backend_to_tune
 from edgecount.runtime.backends import tensorrt
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.contest import contest_backend, hold_contest
-from edgecount.runtime.engines.supply import EngineRequest, EngineSupply, compile_for
+from edgecount.runtime.candidates import open_first, plain_candidates, survey
+from edgecount.runtime.engines.loader import BuildOptions, CheckedEngine, cross_compile
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.manifest import MAX_BATCH
 from edgecount.runtime.parity import Differences
-from edgecount.runtime.selection import check_precision, survey
+from edgecount.runtime.selection import check_precision
 
 
 def build(
@@ -39,35 +39,30 @@ def build(
     """
     check_precision(precision)
     size = None if workspace is None else _parse_size(workspace)
-    request = EngineRequest(precision, max_batch, size, retry_rejected=True)
+    options = BuildOptions(max_batch, size, retry_rejected=True)
     if compute_capability is None:
-        build_here(Bundle.open(bundle), request)
+        build_here(Bundle.open(bundle), precision, options)
         return
     if not (parts := re.fullmatch(r"(\d+)\.(\d)", compute_capability)):
         raise UsageError(f"a compute capability looks like 8.6, not '{compute_capability}'")
-    opened = Bundle.open(bundle)
-    others = [] if precision else opened.approximate_graphs("gpu")
-    # Graphs that differ only in their tiling share an engine.
-    exact = [graph.file for graph in opened.exact().manifest.graphs]
-    for graph in (None, *{g.file: g for g in others if g.file not in exact}.values()):
-        wanted = replace(request, graph=graph)
-        path = compile_for(opened, (int(parts[1]), int(parts[2])), wanted, PROGRESS)
+    capability = (int(parts[1]), int(parts[2]))
+    for path in cross_compile(Bundle.open(bundle), capability, precision, options, PROGRESS):
         say(f"Compiled {path}. It has not been run: it is checked where it is first used.")
 
 
-def build_here(bundle: Bundle, request: EngineRequest) -> None:
+def build_here(bundle: Bundle, precision: str | None, options: BuildOptions) -> None:
     """Build the engine, and time the approximate graphs. Without TensorRT, only the latter."""
-    name = contest_backend(bundle) if request.precision is None else None
+    name = backend_to_tune(bundle) if precision is None else None
     if name in (None, tensorrt.NAME):
-        _build_engine(bundle, request)
+        _build_engine(bundle, precision, options)
     else:
         say(f"No engine was built here: {survey([tensorrt.NAME])[tensorrt.NAME]}.")
     if name:
-        _time_graphs(bundle, name, request)
+        _time_graphs(bundle, name, options)
 
 
-def _time_graphs(bundle: Bundle, name: str, request: EngineRequest) -> None:
-    winner, entries = hold_contest(bundle, name, request, PROGRESS)
+def _time_graphs(bundle: Bundle, name: str, options: BuildOptions) -> None:
+    best, entries = autotune(bundle, name, options, PROGRESS)
     say("Time for a {}x{} frame on {}:".format(*bundle.manifest.frame, name))
     print_table(
         ("graph", "ms", "speed-up", "drift"),
@@ -81,15 +76,16 @@ def _time_graphs(bundle: Bundle, name: str, request: EngineRequest) -> None:
             for entry in entries
         ),
     )
-    say(f"Counting on this device will use {winner.label}.")
+    say(f"Counting on this device will use {best.label}.")
 
 
-def _build_engine(bundle: Bundle, request: EngineRequest) -> None:
-    engine = EngineSupply(bundle, request, PROGRESS).open()
-    engine.backend.close()
-    say(f"The {engine.kind} is ready: {engine.path}")
-    say(f"Largest differences from PyTorch, on {engine.backend.device}:")
-    print_parity(bundle.manifest.pipeline, [(engine.kind.precision, engine.parity)])
+def _build_engine(bundle: Bundle, precision: str | None, options: BuildOptions) -> None:
+    candidates = plain_candidates(bundle, tensorrt.NAME, precision)
+    with open_first(bundle, candidates, PROGRESS, options) as engine:
+        assert isinstance(engine, CheckedEngine)
+    say(f"T{engine.label[1:]} is ready: {engine.path}")
+    say(f"Largest differences from PyTorch, on {engine.device}:")
+    print_parity(bundle.manifest.pipeline, [(engine.precision, engine.parity)])
 
 
 def print_parity(pipeline: Pipeline, measured: list[tuple[str, Differences]]) -> None:

@@ -37,9 +37,10 @@ def calibrate(
             for fit in calibration.fits
         ),
     )
-    for fit in calibration.fits:
-        if fit.low_counts:
-            say(f"Before, {fit.low_counts} of the counts may be low: too crowded for the model.")
+    if calibration.low_counts:
+        say(
+            f"Before, {calibration.low_counts} of the counts may be low: too crowded for the model."
+        )
     if calibration.graphs:
         _print_graphs(calibration.graphs)
 

@@ -3,7 +3,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from PIL import Image
 
 from edgecount.cli.count_table import print_counts
 from edgecount.cli.options import (
@@ -23,11 +22,12 @@ from edgecount.cli.terminal import (
     report_error,
 )
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.counter import Counter, Result
-from edgecount.runtime.drawing import draw_found, format_count, points_as_lists
+from edgecount.runtime.counter import Counter
+from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import NonFiniteError, PictureError, UsageError
 from edgecount.runtime.files import replacing
-from edgecount.runtime.images import read_picture, require_pictures
+from edgecount.runtime.images import Pixels, require_pictures
+from edgecount.runtime.results import Result
 from edgecount.runtime.text import csv_line
 
 _CSV_COLUMNS = ("source", "class", "count", "width", "height", "backend", "precision", "may_be_low")
@@ -51,9 +51,7 @@ def count(
 ) -> None:
     """Count in pictures and folders of pictures."""
     opened = Bundle.open(bundle)
-    names = list(
-        dict.fromkeys(opened.find_class(n)[0] for n in split_list(classes) or opened.classes)
-    )
+    names = list(dict.fromkeys(opened.find_class(n).name for n in split_list(classes))) or None
     paths, failed = _gather(inputs, draw)
     drawings = _Drawings(draw, paths) if draw else None
     with Counter(
@@ -66,20 +64,18 @@ def count(
         progress=PROGRESS,
     ) as counter:
         notify(f"Counting with {counter}")
-        printer = _Printer(output_format, counter)
+        printer = _Printer(output_format)
         try:
-            for path in PROGRESS.track("Counting", paths):
+            prepared = counter.prepare_ahead(paths)
+            for path, tiles in zip(PROGRESS.track("Counting", paths), prepared, strict=True):
                 try:
-                    image = read_picture(path)
-                    results = [counter.count(image, name) for name in names]
+                    for result in counter.results(tiles.result(), names):
+                        printer.add(path, result)
+                        if drawings:
+                            drawings.write(path, tiles.result().picture, result)
                 except (PictureError, NonFiniteError) as error:
                     report_error(f"{path}: {str(error).removeprefix(f'{path}: ')}")
                     failed = True
-                    continue
-                for result in results:
-                    printer.add(path, result)
-                    if drawings:
-                        drawings.write(path, image, result)
         finally:
             printer.finish()
     if failed:
@@ -107,25 +103,14 @@ def _gather(inputs: list[Path], draw: Path | None) -> tuple[list[Path], bool]:
 class _Printer:
     """Prints lines as they come; a table has to wait for its last row."""
 
-    def __init__(self, output_format: LineFormat, counter: Counter) -> None:
+    def __init__(self, output_format: LineFormat) -> None:
         self._format = output_format
-        self._counter = counter
         self._table: list[tuple[tuple[str, ...], bool]] = []
         if output_format is LineFormat.csv:
             _print_csv(_CSV_COLUMNS)
 
     def add(self, path: Path, result: Result) -> None:
-        line: dict[str, Any] = {
-            "source": str(path),
-            "class": result.class_name,
-            "count": result.count,
-            "may_be_low": result.may_be_low,
-            "width": result.width,
-            "height": result.height,
-        }
-        if result.points is not None and self._format is LineFormat.jsonl:
-            line["points"] = points_as_lists(result.points)
-        line |= {"backend": self._counter.backend, "precision": self._counter.precision}
+        line = {"source": str(path), **result.to_dict()}
         if self._format is LineFormat.jsonl:
             print_json(line)
         elif self._format is LineFormat.csv:
@@ -154,7 +139,7 @@ class _Drawings:
         self._taken = {path.name.casefold() for path in resolved if path.parent == self._folder}
         self._repeats: dict[str, int] = {}
 
-    def write(self, source: Path, image: Image.Image, result: Result) -> None:
+    def write(self, source: Path, picture: Pixels, result: Result) -> None:
         stem = source.stem[:50] + "." + re.sub(r"[^\w-]+", "_", result.class_name)[:20]
         name = f"{stem}.jpg"
         while name.casefold() in self._taken:
@@ -162,4 +147,4 @@ class _Drawings:
             name = f"{stem}.{self._repeats[stem]}.jpg"
         self._taken.add(name.casefold())
         with replacing(self._folder / name) as temporary:
-            draw_found(image, result, result.class_name).save(temporary, "JPEG", quality=90)
+            result.draw(picture).save(temporary, "JPEG", quality=90)

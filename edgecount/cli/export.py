@@ -8,8 +8,8 @@ import typer
 from edgecount.cli.build import build_here, print_parity
 from edgecount.cli.options import split_list
 from edgecount.cli.terminal import PROGRESS, print_table, say
-from edgecount.runtime.contest import contest_backend
-from edgecount.runtime.engines import supply
+from edgecount.runtime.autotune import backend_to_tune
+from edgecount.runtime.engines import loader
 from edgecount.runtime.errors import UnavailableError, UsageError
 
 if TYPE_CHECKING:
@@ -52,6 +52,13 @@ def export(
         bool | None,
         typer.Option(help="Put class names into the plural for CLIP. Default: yes, for new names."),
     ] = None,
+    compete: Annotated[
+        bool | None,
+        typer.Option(
+            help="Give each place to the class that fits it best. Default: yes, for objects. "
+            "Turn it off for names that overlap, as fruit and apples do."
+        ),
+    ] = None,
 ) -> None:
     """Turn a checkpoint into a verified bundle, and build its engine if there is a GPU."""
     from edgecount.export.exporter import export_bundle
@@ -59,7 +66,9 @@ def export(
 
     precisions = tuple(split_list([precision.lower()]))
     budget = None if max_drift is None else _parse_budget(max_drift)
-    options = ExportOptions(split_list(classes), precisions, images, protocol, plural, budget)
+    options = ExportOptions(
+        split_list(classes), precisions, images, protocol, plural, budget, compete
+    )
     bundle, report = export_bundle(model, output, options, PROGRESS)
     manifest = bundle.manifest
     say(f"Wrote {output}: {manifest.pipeline.family}, counting {', '.join(bundle.classes)}.")
@@ -68,17 +77,19 @@ def export(
     for entry in manifest.classes:
         if entry.phrase != entry.name:
             say(f"CLIP reads '{entry.name}' as '{entry.phrase}'; --no-plural keeps names as typed.")
+    if manifest.pipeline.classes_compete and len(manifest.classes) > 1:
+        say("The classes compete for each place; for names that overlap, add --no-compete.")
     say("Largest differences from PyTorch; FP16 is rounded as on a GPU:")
     exact = [graph for graph in manifest.graphs if not graph.is_approximate]
     print_parity(manifest.pipeline, [(graph.precision, graph.parity) for graph in exact])
     _print_report(report)
     try:
-        if not contest_backend(bundle):
-            supply.probe()
+        if not backend_to_tune(bundle):
+            loader.probe()
     except UnavailableError as error:
         say(f"No engine was built here: {error}.")
     else:
-        build_here(bundle, supply.EngineRequest())
+        build_here(bundle, None, loader.DEFAULT_OPTIONS)
     say(f"On the device, run: edgecount build {shlex.quote(str(output))}")
 
 
@@ -87,10 +98,14 @@ def _print_report(report: "Report") -> None:
         say(f"{report.without_headroom} operations lack the range for FP16 and stay in FP32.")
     for name, verdict in report.verdicts.items():
         if tiles := verdict.unsteady_tiles:
-            say(f"{name}: PyTorch is unsteady on {tiles} of the tiles, so only counts apply there.")
+            largest = ", ".join(f"{k} {value:.2g}" for k, value in verdict.excused.items())
+            say(f"{name}: PyTorch is unsteady on {tiles} of the tiles. Excused there: {largest}.")
     if report.held_out:
         drifts = ", ".join(f"{name} {verdict.drift}" for name, verdict in report.verdicts.items())
         say(f"Drift on {report.held_out} held-out pictures: {drifts}")
+    for needed in {verdict.objects_to_judge for verdict in report.verdicts.values()} - {None}:
+        have = "the held-out pictures have fewer" if report.held_out else "give them with --images"
+        say(f"The drift is not held to its limit: that takes pictures of {needed} objects; {have}.")
     if report.trials:
         print_table(
             ("for", "precision", "left in float", "shortcuts", "work", "drift", "verdict"),

@@ -9,11 +9,11 @@ from edgecount.cli.bench import FULL_HD, print_comparison
 from edgecount.cli.doctor import print_diagnosis
 from edgecount.cli.options import BundlePath, SourceModel
 from edgecount.cli.terminal import PROGRESS, print_table, say
-from edgecount.evaluation.scenes import generated_scene
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.diagnosis import diagnose
 from edgecount.runtime.errors import BackendError, EdgecountError, ParityError
 from edgecount.runtime.images import require_pictures
+from edgecount.runtime.scenes import generated_scene
 
 _SCENES, _SCENE_SIZE = 4, (512, 384)
 
@@ -60,23 +60,23 @@ def report(
 
 def _print_checks(bundle: Bundle, pictures: list[Path], model: str | None) -> bool:
     """Returns whether all passed. No picture is named."""
-    from edgecount.benchmark.report import check_graphs, measure_yardstick
+    from edgecount.benchmark.report import check_graphs, count_exactly
 
     with tempfile.TemporaryDirectory() as scratch:
         generated = [] if pictures else [Path(scratch, f"{seed}.png") for seed in range(_SCENES)]
         for seed, path in enumerate(generated):
             generated_scene(_SCENE_SIZE, 300 + seed).save(path)
         try:
-            yardstick = measure_yardstick(bundle, pictures or generated, model, PROGRESS)
+            exact = count_exactly(bundle, pictures or generated, model, PROGRESS)
             kind = "given" if pictures else "generated"
             say(
-                f"Against {yardstick.name}, on {len(yardstick.cases)} {kind} "
-                f"pictures with a mean count of {np.mean(yardstick.counts):.1f}:"
+                f"Against {exact.name}, on {len(exact.cases)} {kind} "
+                f"pictures with a mean count of {np.mean(exact.counts):.1f}:"
             )
         except (BackendError, ParityError) as error:
-            yardstick = None
+            exact = None
             say(f"FAILED: there are no counts to measure drift against: {error}")
-        checks = list(check_graphs(bundle, yardstick, PROGRESS))
+        checks = list(check_graphs(bundle, exact, PROGRESS))
     print_table(
         ("backend", "graph", "drift", "self-check"),
         (
@@ -89,4 +89,4 @@ def _print_checks(bundle: Bundle, pictures: list[Path], model: str | None) -> bo
             for check in checks
         ),
     )
-    return yardstick is not None and not any(check.failure for check in checks)
+    return exact is not None and not any(check.failure for check in checks)

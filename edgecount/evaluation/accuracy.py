@@ -15,13 +15,14 @@ from edgecount.evaluation.metrics import (
     mean_absolute_error,
     root_mean_squared_error,
 )
-from edgecount.evaluation.protocols import true_count
 from edgecount.evaluation.samples import Sample, for_single_class
 from edgecount.runtime.bundle import Bundle, matching_class
-from edgecount.runtime.counter import Counter, Result
+from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import DataError, UnknownClassError
+from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.files import replacing
 from edgecount.runtime.progress import SILENT, Progress
+from edgecount.runtime.results import Result
 
 _BOX_RULE = "half box diagonal"
 # Each rule's distances in pixels; a rule with several reports their mean.
@@ -68,16 +69,15 @@ class Selection:
 def select(bundle: Bundle, dataset: Dataset, split: str | None) -> Selection:
     """The samples to score, each under the name that the bundle has for its class."""
     split, samples = dataset.split(split) if split else dataset.split("test", "val", "all")
-    if fixed := bundle.manifest.pipeline.fixed_class:
-        return Selection(dataset.layout, split, for_single_class(samples, fixed, dataset.root))
+    if len(fixed := bundle.manifest.pipeline.fixed_classes) == 1:
+        return Selection(dataset.layout, split, for_single_class(samples, fixed[0], dataset.root))
     if bundle.manifest.pipeline.protocol == "pucpr":
         samples = [replace(sample, name="vehicles") for sample in samples]
     names = {sample.name for sample in samples} - {""}
     if unknown := sorted(n for n in names if not matching_class(bundle.manifest.classes, n)):
-        raise UnknownClassError(
-            f"{dataset.root}: has classes that {bundle.path} lacks; add them with "
-            + shlex.join(["edgecount", "classes", str(bundle.path), "--add", ",".join(unknown)])
-        )
+        adding = shlex.join(["edgecount", "classes", str(bundle.path), "--add", ",".join(unknown)])
+        advice = f": {', '.join(unknown)}" if fixed else f"; add them with {adding}"
+        raise UnknownClassError(f"{dataset.root}: has classes that {bundle.path} lacks{advice}")
     named = []
     for sample in samples:
         if sample.name:
@@ -88,6 +88,12 @@ def select(bundle: Bundle, dataset: Dataset, split: str | None) -> Selection:
             # A picture of nothing is a true zero for every class.
             named += [replace(sample, name=name) for name in bundle.classes]
     return Selection(dataset.layout, split, named)
+
+
+def true_count(pipeline: Pipeline, sample: Sample, size: tuple[int, int]) -> float:
+    """The labels' own, or a protocol's. `size` is the picture's (width, height)."""
+    by_protocol = None if sample.points is None else pipeline.true_count(sample.points, size)
+    return sample.count if by_protocol is None else by_protocol
 
 
 def evaluate(counter: Counter, selection: Selection, progress: Progress = SILENT) -> Evaluation:
@@ -119,7 +125,7 @@ def evaluate(counter: Counter, selection: Selection, progress: Progress = SILENT
 
 
 def _localise(located: list[tuple[Sample, Result]], layout: str) -> dict[str, Localisation]:
-    predicted = sum(result.count for _, result in located)
+    predicted = sum(len(result.require_points()) for _, result in located)
     true = sum(sample.count for sample, _ in located)
 
     def hits(distance: int | None) -> int:

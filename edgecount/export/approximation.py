@@ -40,8 +40,9 @@ def search_less_work(
     return search.best()
 
 
-def store_graphs(trials: list[Trial], exact: list[Graph], folder: Path) -> list[Graph]:
+def store_graphs(scene_drifts: dict[Trial, float], exact: list[Graph], folder: Path) -> list[Graph]:
     """Move the trials' files into the bundle's folder."""
+    trials = list(scene_drifts)
     files, references = _store_files(trials, exact, folder), _store_references(trials, folder)
     graphs = []
     for trial in trials:
@@ -55,6 +56,7 @@ def store_graphs(trials: list[Trial], exact: list[Graph], folder: Path) -> list[
                 trial.shortcuts,
                 trial.drift.share,
                 references.get(repr(trial.shortcuts.network)),
+                scene_drift=scene_drifts[trial],
             )
         )
     return graphs

@@ -72,9 +72,13 @@ def by_head(x: Tensor, heads: int) -> Tensor:
     return x.reshape(-1, int(x.shape[1]), heads, int(x.shape[2]) // heads)
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """MatMul, Softmax, MatMul on (batch, tokens, heads, size); the query is already scaled."""
-    weights = torch.softmax(query.transpose(1, 2) @ key.permute(0, 2, 3, 1), dim=-1)
+def attention(query: Tensor, key: Tensor, value: Tensor, *, gain: int = 1) -> Tensor:
+    """MatMul, Softmax, MatMul on (batch, tokens, heads, size).
+
+    The query is already scaled, but for `gain`, which multiplies the scores.
+    """
+    scores = query.transpose(1, 2) @ key.permute(0, 2, 3, 1)
+    weights = torch.softmax(scores if gain == 1 else scores * gain, dim=-1)
     return (weights @ value.transpose(1, 2)).transpose(1, 2)
 
 

@@ -4,10 +4,10 @@ from edgecount.models.checkpoint import load_checkpoint, load_source
 from edgecount.models.text import FROM_CHECKPOINT, TextEncoder, plural, singular
 from edgecount.runtime.bundle import Bundle, check_class_count, merged_classes
 from edgecount.runtime.errors import CheckpointError, UsageError
-from edgecount.runtime.manifest import TextClass, class_key
+from edgecount.runtime.manifest import CountedClass, class_key
 
 
-def embed_classes(encoder: TextEncoder, names: list[str], pluralise: bool) -> list[TextClass]:
+def embed_classes(encoder: TextEncoder, names: list[str], pluralise: bool) -> list[CountedClass]:
     check_class_count(len(names))
     entries = []
     for name in map(class_key, names):
@@ -16,12 +16,12 @@ def embed_classes(encoder: TextEncoder, names: list[str], pluralise: bool) -> li
         phrase = plural(name) if pluralise else name
         aliases = sorted({plural(name), singular(name)} - {name})
         entries.append(
-            TextClass(name, phrase, aliases, encoder.embed(phrase).astype("<f4").tobytes())
+            CountedClass(name, phrase, aliases, encoder.embed(phrase).astype("<f4").tobytes())
         )
     return merged_classes([], entries)
 
 
-def embed_for_bundle(bundle: Bundle, names: list[str], model: str | None) -> list[TextClass]:
+def embed_for_bundle(bundle: Bundle, names: list[str], model: str | None) -> list[CountedClass]:
     """Embed with the very text tower that the bundle's other classes came from."""
     recorded = bundle.manifest.text_tower
     assert recorded is not None

@@ -24,6 +24,11 @@ from edgecount.models.cltr.network import HEAD_CHANNEL, Cltr
 from edgecount.models.cltr.transformer import DecoderLayer, EncoderLayer
 from edgecount.runtime.families.base import Pipeline
 
+# The first attention reads the backbone's features, which no norm has bounded, and its scores grow
+# with their square. So its input is divided by this, and the scores are multiplied back. If need be
+# the audit keeps that product and the softmax in FP32, and the attention still fuses.
+_FIRST_ATTENTION_DIVISOR = 8
+
 
 class DeployedCltr(DeploymentForm):
     @staticmethod
@@ -49,8 +54,8 @@ class DeployedCltr(DeploymentForm):
         self.input_proj = network.input_proj
         self.encoder = nn.Sequential(
             *(
-                _Encoder(layer, position)
-                for layer in network.encoder
+                _Encoder(layer, position, 1 if index else _FIRST_ATTENTION_DIVISOR)
+                for index, layer in enumerate(network.encoder)
                 if isinstance(layer, EncoderLayer)
             )
         )
@@ -87,19 +92,23 @@ class _Input(nn.Module):
 
 
 class _Encoder(nn.Module):
-    def __init__(self, layer: EncoderLayer, position: Tensor) -> None:
+    def __init__(self, layer: EncoderLayer, position: Tensor, divisor: int) -> None:
         super().__init__()
         self.layer = layer
         self.position = constant(position)
         packed = layer.self_attn
-        self.query, self.key, self.value = unpack_maps(
-            packed.in_proj_weight, packed.in_proj_bias, packed.heads
-        )
+        *maps, self.value = unpack_maps(packed.in_proj_weight, packed.in_proj_bias, packed.heads)
+        # Dividing the weights instead would take small ones below FP16's normal numbers.
+        self.query, self.key = (linear(m.weight, m.bias / divisor) for m in maps)
+        self._divisor = divisor
 
     def forward(self, memory: Tensor) -> Tensor:
         layer, placed = self.layer, memory + self.position
+        if self._divisor != 1:
+            placed = placed * (1 / self._divisor)
         parts = (self.query(placed), self.key(placed), self.value(memory))
-        mixed = join_heads(attention(*(by_head(part, layer.self_attn.heads) for part in parts)))
+        query, key, value = (by_head(part, layer.self_attn.heads) for part in parts)
+        mixed = join_heads(attention(query, key, value, gain=self._divisor**2))
         memory = layer.norm1(memory + layer.self_attn.out_proj(mixed))
         return layer.norm2(memory + layer.feed_forward(memory))
 

@@ -4,31 +4,32 @@ import statistics
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from edgecount import __version__
 from edgecount.calibration.cases import Cases, make_cases
-from edgecount.calibration.drift import INT8_LIMIT, LEAST_OBJECTS, calibration_rows
+from edgecount.calibration.drift import INT8_LIMIT, calibration_rows
+from edgecount.calibration.half_precision import to_fp16
 from edgecount.calibration.interpreter import Interpreter
 from edgecount.export.approximation import search_int8, search_less_work, store_graphs
 from edgecount.export.destination import check_replaceable
 from edgecount.export.forms import DEPLOYMENT_FORMS
 from edgecount.export.graphs import Network, trace, write_graph
-from edgecount.export.half_precision import to_fp16
 from edgecount.export.inheritance import Inheritance
 from edgecount.export.options import ExportOptions, checked_pictures
 from edgecount.export.search import Search, Trial
-from edgecount.export.steadiness import Shaker
+from edgecount.export.steadiness import pytorch_movements
 from edgecount.export.texts import embed_texts
 from edgecount.export.verification import Verdict, Verifier, make_reference
 from edgecount.models.checkpoint import Checkpoint, load_checkpoint
 from edgecount.models.torch_backend import TorchBackend
 from edgecount.runtime.backends.base import Backend
-from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend, probe_cpu
+from edgecount.runtime.backends.onnx_runtime import CPU, OnnxRuntimeBackend, probe_cpu
 from edgecount.runtime.bundle import REFERENCE, Bundle, stored_file, write_manifest
+from edgecount.runtime.candidates import plain_candidates, remember_cpu_check
 from edgecount.runtime.errors import DataError, NonFiniteError, ParityError, UsageError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.files import new_folder
@@ -37,8 +38,9 @@ from edgecount.runtime.manifest import (
     FORMAT,
     Graph,
     Manifest,
-    TextClass,
 )
+from edgecount.runtime.parity import LEAST_OBJECTS, self_check
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
 
 
@@ -68,6 +70,7 @@ def export_bundle(
         job = _Job(checkpoint, options, pictures, inheritance, progress)
         with new_folder(output) as folder:
             write_manifest(folder, manifest := job.write(folder))
+            _check_whole_batches(Bundle.open(folder))
             check_replaceable(output)
             inheritance.check_unchanged()
     except (ParityError, NonFiniteError) as error:
@@ -86,13 +89,20 @@ class _Job:
     ) -> None:
         self._checkpoint, self._options, self._progress = checkpoint, options, progress
         self._inheritance = inheritance
-        self._pipeline = pipeline = inheritance.pipeline(_pipeline(checkpoint, options.protocol))
-        self._pytorch = TorchBackend(checkpoint.family, checkpoint.network, pipeline, max_batch=1)
+        earlier = inheritance.earlier
+        self._may_compete = options.compete
+        if self._may_compete is None:
+            self._may_compete = earlier.may_compete if earlier else True
+        pipeline = inheritance.pipeline(_pipeline(checkpoint, options))
+        self._pipeline = pipeline = (
+            pipeline if self._may_compete else pipeline.without_competition()
+        )
+        network = TorchBackend(checkpoint.family, checkpoint.network, pipeline, max_batch=1)
         with progress.bar("Running PyTorch"):
-            self._texts = embed_texts(checkpoint, pipeline, options, inheritance.earlier)
-            self._reference = make_reference(self._pytorch, pipeline, self._texts.for_reference)
-        cases = make_cases(pictures, self._texts.classes, self._pytorch, pipeline, progress)
-        self._cases = Cases.parted(cases)
+            self._texts = embed_texts(checkpoint, pipeline, options, earlier)
+            self._reference = make_reference(network, pipeline, self._texts.for_reference)
+        self._pytorch = Predictor(pipeline, self._texts.classes, network)
+        self._cases = Cases.parted(make_cases(pictures, self._pytorch, progress))
         self.report = Report(held_out=len(self._cases.held_out))
 
     def write(self, folder: Path) -> Manifest:
@@ -100,30 +110,33 @@ class _Job:
         exact = self._trace({})
         self.report.without_headroom = exact.without_headroom
         graphs, counts = self._write_exact(exact, folder)
-        stored_pipeline: Any = pipeline
         manifest = Manifest(
             format=FORMAT,
             edgecount=__version__,
-            pipeline=stored_pipeline,
+            pipeline=pipeline,
             max_batch=pipeline.default_batch,
             source=self._checkpoint.source,
             graphs=graphs,
             reference=self._reference.write(folder / REFERENCE),
             text_tower=self._texts.tower,
             pluralise=self._texts.pluralise,
-            classes=self._inheritance.with_count_scales(self._texts.classes, self._texts.tower),
+            may_compete=bool(self._may_compete),
+            classes=self._inheritance.with_count_scales(
+                self._texts.classes, pipeline, self._texts.tower
+            ),
         )
         if not options.approximates:
             return manifest
         budget = options.max_drift or INT8_LIMIT
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            self._search(replace(exact, reference=self._reference), counts, budget, Path(scratch))
-            graphs = graphs + store_graphs(self.report.kept, graphs, folder)
+            exact = replace(exact, reference=self._reference)
+            kept = self._search(exact, counts, budget, Path(scratch))
+            graphs = graphs + store_graphs(kept, graphs, folder)
         frame = statistics.mode(self._cases.held_out_sizes)
         return msgspec.structs.replace(manifest, graphs=graphs, max_drift=budget, frame=frame)
 
     def _trace(self, shortcut: dict[str, int]) -> Network:
-        own_rows = calibration_rows(self._pipeline, self._cases.calibration)
+        own_rows = calibration_rows(self._pytorch, self._cases.calibration)
         with self._progress.bar("Writing ONNX and auditing its ranges"):
             return trace(self._checkpoint, self._pipeline, self._reference, own_rows, shortcut)
 
@@ -143,39 +156,50 @@ class _Job:
                     backends.append(
                         opened.enter_context(OnnxRuntimeBackend(path, "fp32", max_batch=1))
                     )
-            shaker = Shaker(self._checkpoint, self._pipeline)
-            verifier = Verifier(backends, self._pytorch, self._pipeline, shaker)
+            movements = partial(pytorch_movements, self._checkpoint, self._pipeline)
+            verifier = Verifier(backends, self._pytorch, movements)
             self._reference = verifier.steady_reference(self._reference)
-            embeddings = [entry.vector for entry in self._texts.classes]
-            verifier.compare_pictures(embeddings, self._cases, self._progress)
+            verifier.compare_pictures(self._cases, self._progress)
         graphs = []
         for (precision, path), verdict in zip(paths.items(), verifier.verdicts(), strict=True):
             drift = verdict.drift.share if verdict.drift else None
             graphs.append(
-                Graph(stored_file(path), precision, ["cpu", "gpu"], verdict.parity, drift=drift)
+                Graph(
+                    stored_file(path),
+                    precision,
+                    ["cpu", "gpu"],
+                    verdict.parity,
+                    drift=drift,
+                    excused=verdict.excused,
+                )
             )
             self.report.verdicts[precision] = verdict
         return graphs, verifier.counts
 
     def _check_enough_objects(self, counts: list[float]) -> None:
         """An approximate graph serves every class, so each has to be measured."""
-        texts: list[TextClass | None] = [*self._texts.classes] or [None]
-        for text in texts:
+        for entry in self._texts.classes:
             own = zip(self._cases.held_out, counts, strict=True)
-            if (found := sum(count for case, count in own if case.text == text)) < LEAST_OBJECTS:
-                is_inherited = text and not (text.named_at_export and self._options.classes)
+            found = sum(count for case, count in own if case.class_name == entry.name)
+            if found < LEAST_OBJECTS:
+                is_inherited = entry.embedding and not (
+                    entry.named_at_export and self._options.classes
+                )
                 advice = "; add pictures, or take it out with 'edgecount classes --remove'"
                 raise DataError(
                     f"{self._options.images}: the model finds only {found:.0f} "
-                    f"{text.name if text else 'objects'} in the held-out pictures, "
+                    f"{entry.name} in the held-out pictures, "
                     f"and drift cannot be measured on fewer than {LEAST_OBJECTS}"
                     + (advice if is_inherited else "")
                 )
 
-    def _search(self, exact: Network, counts: list[float], budget: float, scratch: Path) -> None:
+    def _search(
+        self, exact: Network, counts: list[float], budget: float, scratch: Path
+    ) -> dict[Trial, float]:
+        """The trials to keep, each with its drift on the generated scenes."""
         options, checkpoint = self._options, self._checkpoint
         self._check_enough_objects(counts)
-        search = Search(exact, self._pipeline, self._cases, counts, budget, scratch, self._progress)
+        search = Search(exact, self._pytorch, self._cases, counts, budget, scratch, self._progress)
         kept = []
         if options.max_drift is not None:
             shortcuts = DEPLOYMENT_FORMS[checkpoint.family.name].shortcuts(checkpoint.network)
@@ -183,12 +207,25 @@ class _Job:
         if "int8" in options.precisions:
             kept += [trial for trial in search_int8(search, exact) if trial not in kept]
         self.report.trials, self.report.kept = search.trials, kept
+        return search.scene_drifts(kept)
 
 
-def _pipeline(checkpoint: Checkpoint, protocol: str | None) -> Pipeline:
-    family = checkpoint.family
+def _check_whole_batches(bundle: Bundle) -> None:
+    """So far the graphs have run one tile at a time."""
+    graph, batch = plain_candidates(bundle, CPU)[0].graph, bundle.manifest.max_batch
+    with OnnxRuntimeBackend(bundle.checked(graph.file), graph.precision, batch) as backend:
+        self_check(backend, bundle, graph)
+    remember_cpu_check(bundle, graph)
+
+
+def _pipeline(checkpoint: Checkpoint, options: ExportOptions) -> Pipeline:
+    family, protocol = checkpoint.family, options.protocol
+    if options.compete and (protocol or not checkpoint.pipeline().classes_compete):
+        raise UsageError(
+            "classes compete only in objects and models trained from it, with no protocol"
+        )
     if protocol is None:
-        return family.pipeline(checkpoint.description.threshold)
+        return checkpoint.pipeline()
     if protocol not in family.protocols:
         known = ", ".join(family.protocols)
         raise UsageError(f"unknown protocol '{protocol}'; {family.name} has {known}")

@@ -47,6 +47,7 @@ def trace(
     if shortcut:
         outputs = zip(reference.outputs, form(**inputs), strict=True)
         reference = Reference(reference.inputs, {k: v.contiguous().numpy() for k, v in outputs})
+    axes = _dynamic_axes(pipeline, reference)
     written = io.BytesIO()
     with warnings.catch_warnings():
         # About sizes that become constants, as intended, and about this exporter's age.
@@ -57,7 +58,7 @@ def trace(
             written,  # type: ignore[arg-type]
             input_names=list(reference.inputs),
             output_names=list(reference.outputs),
-            dynamic_axes={name: {0: _BATCH} for name in reference.inputs},
+            dynamic_axes={name: axes[name] for name in reference.inputs},
             opset_version=OPSET,
             # The newer exporter writes invalid files at this opset.
             dynamo=False,
@@ -65,12 +66,25 @@ def trace(
     graph = gs.import_onnx(onnx.load_from_string(written.getvalue()))
     graph.fold_constants().cleanup()
     for output in graph.outputs:
-        output.shape = [_BATCH, *reference.outputs[output.name].shape[1:]]
+        sizes = enumerate(reference.outputs[output.name].shape)
+        output.shape = [axes[output.name].get(axis, size) for axis, size in sizes]
     graph = gs.import_onnx(onnx.shape_inference.infer_shapes(_to_model(graph), strict_mode=True))
     first, last = (take_rows(reference.inputs, [row]) for row in (0, -1))
     peaks = audited_peaks(graph, chain([first, last], audited), like=first)
     marked = keep_unsafe_nodes_in_fp32(graph, peaks)
     return Network(graph, reference, shortcut, len(marked))
+
+
+def _dynamic_axes(pipeline: Pipeline, reference: Reference) -> dict[str, dict[int, str]]:
+    """The batch, and the lists of texts. An output with a row per text has the same length."""
+    tensors = reference.inputs | reference.outputs
+    axes = {name: {0: _BATCH} for name in tensors}
+    for name in pipeline.longest_lists:
+        axes[name][1] = f"{name}_length"
+    for name, values in pipeline.take_slots(reference.outputs, []).items():
+        if not values.size:
+            axes[name][1] = axes["text"][1]
+    return axes
 
 
 def write_graph(graph: gs.Graph, path: Path) -> None:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from edgecount.export.options import ExportOptions
 from edgecount.models.checkpoint import Checkpoint
 from edgecount.runtime.bundle import Bundle, matching_class
 from edgecount.runtime.errors import BundleError
-from edgecount.runtime.families.base import Pipeline
-from edgecount.runtime.manifest import Manifest, TextClass, TextTower
+from edgecount.runtime.families.base import Pipeline, Settings
+from edgecount.runtime.manifest import CountedClass, Manifest, TextTower
 
 
 class Inheritance:
@@ -21,16 +21,16 @@ class Inheritance:
         self.earlier, self._damage = _read(output)
 
     def pipeline(self, fresh: Pipeline) -> Pipeline:
-        """The earlier bundle's, with its fit, if that still applies."""
+        """With the earlier bundle's fit, if that still applies."""
         earlier = self.earlier
         if earlier is None or earlier.pipeline.protocol or self._why_no_fit(earlier):
             return fresh
-        return earlier.pipeline
+        return replace(fresh, **_fitted(earlier.pipeline))
 
     def with_count_scales(
-        self, classes: list[TextClass], tower: TextTower | None
-    ) -> list[TextClass]:
-        if self.earlier is None or self._why_no_fit(self.earlier, tower):
+        self, classes: list[CountedClass], pipeline: Pipeline, tower: TextTower | None
+    ) -> list[CountedClass]:
+        if self.earlier is None or self._why_no_scales(self.earlier, pipeline, tower):
             return classes
         scales = {entry.phrase: entry.count_scale for entry in self.earlier.classes}
         return [replace(entry, count_scale=scales.get(entry.phrase, 1.0)) for entry in classes]
@@ -53,13 +53,25 @@ class Inheritance:
             *self._of_graphs(earlier),
         ]
 
-    def _why_no_fit(self, earlier: Manifest, tower: TextTower | None = None) -> str | None:
+    def _why_no_scales(
+        self, earlier: Manifest, pipeline: Pipeline, tower: TextTower | None
+    ) -> str | None:
+        if why := self._why_no_fit(earlier):
+            return why
+        if tower and earlier.text_tower and tower.sha256 != earlier.text_tower.sha256:
+            return "the earlier bundle had another text tower"
+        if (
+            len(earlier.classes) > 1
+            and pipeline.classes_compete != earlier.pipeline.classes_compete
+        ):
+            return f"the classes {'now' if pipeline.classes_compete else 'no longer'} compete"
+        return None
+
+    def _why_no_fit(self, earlier: Manifest) -> str | None:
         if earlier.pipeline.family != self._checkpoint.family.name:
             return f"the earlier bundle was a {earlier.pipeline.family} model"
         if earlier.source.sha256 != self._checkpoint.source.sha256:
             return "the earlier bundle had other weights"
-        if tower and earlier.text_tower and tower.sha256 != earlier.text_tower.sha256:
-            return "the earlier bundle had another text tower"
         return "--protocol fixes all settings" if self._options.protocol else None
 
     def _of_settings(self, earlier: Manifest, new: Manifest) -> Iterator[str]:
@@ -68,20 +80,22 @@ class Inheritance:
             if old.protocol != new.pipeline.protocol:
                 yield f"Dropped the protocol {old.protocol}: --protocol does not name it."
             return
-        usual = checkpoint.family.pipeline(checkpoint.description.threshold)
-        defaults = asdict(usual if usual.family == old.family else type(old)())
+        usual = checkpoint.pipeline()
+        defaults = _fitted(usual if usual.family == old.family else type(old)())
         # A manifest does not say whether its threshold was fitted or came with the weights.
-        own = ", ".join(f"{k} {value}" for k, value in asdict(old).items() if value != defaults[k])
+        own = ", ".join(f"{k} {value}" for k, value in _fitted(old).items() if value != defaults[k])
         if own:
             why = self._why_no_fit(earlier)
             yield f"Dropped {own}: {why}." if why else f"Kept the site's fit: {own}."
 
     def _of_classes(self, earlier: Manifest, new: Manifest) -> Iterator[str]:
-        if gone := [entry for entry in earlier.classes if not _successor(entry, new)]:
-            fixed = new.pipeline.fixed_class
+        if gone := [e for e in earlier.classes if e.embedding and not _successor(e, new)]:
+            fixed = ", ".join(new.pipeline.fixed_classes)
             why = f"this model counts only {fixed}" if fixed else "no longer in --classes"
             yield f"Dropped {_listed(gone)}: {why}."
-        if not self._options.classes and new.classes:
+        if new.pipeline.fixed_classes:
+            return
+        if not self._options.classes:
             yield f"Kept {_listed(new.classes)}."
         elif added := [entry for entry in new.classes if not entry.named_at_export]:
             yield f"Kept {_listed(added)} too; 'edgecount classes --remove' takes one out."
@@ -92,9 +106,11 @@ class Inheritance:
             if (now := _successor(entry, new)) is None:
                 yield f"Dropped {fit}: the class is gone."
             elif now.count_scale == entry.count_scale:
-                yield f"Kept {fit}."
+                rivals = [{each.phrase for each in side.classes} for side in (earlier, new)]
+                is_stale = new.pipeline.classes_compete and rivals[0] != rivals[1]
+                yield f"Kept {fit}{', though it was fitted among other classes' * is_stale}."
             else:
-                why = self._why_no_fit(earlier, new.text_tower)
+                why = self._why_no_scales(earlier, new.pipeline, new.text_tower)
                 why = why or f"CLIP now reads '{now.phrase}', not '{entry.phrase}'"
                 yield f"Dropped {fit}: {why}."
 
@@ -114,11 +130,16 @@ def _read(folder: Path) -> tuple[Manifest | None, str | None]:
         return None, str(error) if any(folder.glob("[!.]*")) else None
 
 
-def _successor(entry: TextClass, new: Manifest) -> TextClass | None:
+def _fitted(pipeline: Pipeline) -> Settings:
+    """The present values of all that `calibrate` can change."""
+    return pipeline.site_settings(longest_side=1)[0][0]
+
+
+def _successor(entry: CountedClass, new: Manifest) -> CountedClass | None:
     same_phrase = (other for other in new.classes if other.phrase == entry.phrase)
     return next(same_phrase, None) or matching_class(new.classes, entry.name)
 
 
-def _listed(classes: list[TextClass]) -> str:
+def _listed(classes: list[CountedClass]) -> str:
     names = ", ".join(f"'{entry.name}'" for entry in classes)
     return f"the class {names}" if len(classes) == 1 else f"the classes {names}"

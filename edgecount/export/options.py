@@ -21,6 +21,8 @@ class ExportOptions:
     """By default new names are put into the plural, and an earlier bundle's stay as they were."""
     max_drift: float | None = None
     """A share of the count. Without it no work is left out."""
+    compete: bool | None = None
+    """By default they do if the model allows it, unless an earlier bundle was told otherwise."""
 
     @property
     def approximates(self) -> bool:

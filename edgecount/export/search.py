@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx
 import onnx_graphsurgeon as gs
 
 from edgecount.calibration.cases import Cases
 from edgecount.calibration.drift import Drift, calibration_rows, measure_drifts
+from edgecount.calibration.half_precision import to_fp16
 from edgecount.calibration.interpreter import Interpreter
 from edgecount.calibration.layers import gather_statistics
 from edgecount.calibration.quantiser import Quantiser
@@ -16,15 +18,16 @@ from edgecount.calibration.schemes import SCHEMES
 from edgecount.calibration.sensitivity import least_sensitive, rank_layers
 from edgecount.calibration.work import graph_work
 from edgecount.export.graphs import Network, write_graph
-from edgecount.export.half_precision import to_fp16
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import open_on_cpu
 from edgecount.runtime.bundle import Reference
 from edgecount.runtime.errors import NonFiniteError, ParityError
-from edgecount.runtime.families.base import Pipeline, take_rows
+from edgecount.runtime.families.base import take_rows
 from edgecount.runtime.manifest import Shortcuts
 from edgecount.runtime.parity import Differences, judge
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import Progress
+from edgecount.runtime.scene_check import SceneCheck
 
 Tiling = dict[str, int | float]
 
@@ -69,7 +72,7 @@ class Search:
     def __init__(
         self,
         exact: Network,
-        pipeline: Pipeline,
+        pytorch: Predictor,
         cases: Cases,
         counts: list[float],
         budget: float,
@@ -77,9 +80,10 @@ class Search:
         progress: Progress,
     ) -> None:
         self.trials: list[Trial] = []
-        self._pipeline, self._cases, self._counts = pipeline, cases, counts
+        self._pytorch, self._pipeline = pytorch, pytorch.pipeline
+        self._cases, self._counts = cases, counts
         self._budget, self._folder, self._progress = budget, folder, progress
-        self._row = take_rows(exact.reference.inputs, [0])
+        self._reference, self._row = exact.reference, take_rows(exact.reference.inputs, [0])
         self._exact_work = graph_work(exact.graph, self._row) * self._tiles({})
 
     def cheaper_tilings(self) -> list[Tiling]:
@@ -101,12 +105,12 @@ class Search:
         """Leave more and more of the worst layers in float, until each tiling keeps the budget."""
         pipeline, cases = self._pipeline, self._cases.calibration
         with self._progress.bar("Measuring ranges"):
-            statistics = gather_statistics(network.graph, calibration_rows(pipeline, cases))
+            statistics = gather_statistics(network.graph, calibration_rows(self._pytorch, cases))
         some = cases[:: -(-len(cases) // pipeline.default_batch)]
         for target, scheme in SCHEMES.items():
             with self._progress.bar("Ranking the layers"):
                 quantiser = Quantiser(network.graph, statistics, scheme)
-                ranking = rank_layers(quantiser, pipeline, calibration_rows(pipeline, some, 1))
+                ranking = rank_layers(quantiser, pipeline, calibration_rows(self._pytorch, some, 1))
             left = tilings
             for share in _FLOAT_SHARES:
                 graph = quantiser.quantised(least_sensitive(ranking, share))
@@ -125,6 +129,21 @@ class Search:
             kept += (in_float + [t for t in passed if t not in in_float])[:_KEPT_PER_TARGET]
         return kept
 
+    def scene_drifts(self, trials: list[Trial]) -> dict[Trial, float]:
+        """On the generated scenes, for a device to compare its own with."""
+        scenes, found = (
+            SceneCheck(self._pytorch, self._reference, [t.shortcuts for t in trials]),
+            {},
+        )
+        for trial in self._progress.track("Counting generated scenes", trials):
+            graph, batch = gs.import_onnx(onnx.load(trial.path)), self._pipeline.default_batch
+            with _running(graph, trial.path, trial.target, trial.precision, batch) as backend:
+                found[trial] = scenes.drift(backend, trial.shortcuts)
+        return found
+
+    def _tiling(self, backend: Backend, tiling: Tiling) -> Predictor:
+        return self._pytorch.using(pipeline=self._pipeline.with_tiling(tiling), backend=backend)
+
     def _try(
         self,
         network: Network,
@@ -135,10 +154,14 @@ class Search:
     ) -> list[Tiling]:
         precision = _FLOAT_PRECISION[target] if float_share is None else "int8"
         path = self._folder / f"trial-{len(self.trials)}.onnx"
-        pipelines = [self._pipeline.with_tiling(tiling) for tiling in tilings]
+        write_graph(graph, path)
         with _running(graph, path, target, precision, self._pipeline.default_batch) as backend:
             drifts = measure_drifts(
-                backend, pipelines, self._cases.held_out, self._counts, self._budget, self._progress
+                [self._tiling(backend, tiling) for tiling in tilings],
+                self._cases.held_out,
+                self._counts,
+                self._budget,
+                self._progress,
             )
             passed = [
                 t for t, drift in zip(tilings, drifts, strict=True) if drift.keeps(self._budget)
@@ -182,7 +205,6 @@ class Search:
 def _running(
     graph: gs.Graph, path: Path, target: str, precision: str, batch: int
 ) -> Iterator[Backend]:
-    write_graph(graph, path)
     if target == "gpu":
         with Interpreter(graph, precision) as emulated:
             yield emulated

@@ -1,18 +1,19 @@
 """The texts of a new bundle: its classes, and those of its reference cases."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from edgecount.export.classes import embed_classes
 from edgecount.export.options import ExportOptions
-from edgecount.export.verification import Embeddings
 from edgecount.models.checkpoint import Checkpoint
 from edgecount.models.text import TextEncoder
 from edgecount.runtime.bundle import merged_classes
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import Pipeline
-from edgecount.runtime.manifest import Manifest, TextClass, TextTower, class_key
+from edgecount.runtime.manifest import CountedClass, Manifest, TextTower, class_key, fixed_classes
 
 # Texts for the reference cases, which must differ from row to row however few the classes are.
 _REFERENCE_PHRASES = ("balls", "people", "toys", "leaves")
@@ -20,9 +21,10 @@ _REFERENCE_PHRASES = ("balls", "people", "toys", "leaves")
 
 @dataclass(frozen=True)
 class Texts:
+    classes: list[CountedClass]
+    for_reference: NDArray[np.float32]
+    """(texts, width)."""
     tower: TextTower | None = None
-    classes: list[TextClass] = field(default_factory=list)
-    for_reference: Embeddings = ()
     pluralise: bool = True
 
 
@@ -30,13 +32,11 @@ def embed_texts(
     checkpoint: Checkpoint, pipeline: Pipeline, options: ExportOptions, earlier: Manifest | None
 ) -> Texts:
     """`earlier` is the manifest of the bundle that the new one replaces."""
-    if pipeline.fixed_class:
-        if {class_key(name) for name in options.classes} - {pipeline.fixed_class}:
-            raise UsageError(
-                f"{pipeline.family} counts only {pipeline.fixed_class}; drop --classes"
-            )
-        return Texts()
-    inherited = earlier.classes if earlier else []
+    if fixed := pipeline.fixed_classes:
+        if {class_key(name) for name in options.classes} - set(fixed):
+            raise UsageError(f"{pipeline.family} counts only {', '.join(fixed)}; drop --classes")
+        return Texts(fixed_classes(fixed), np.empty((len(fixed), 0), np.float32))
+    inherited = [entry for entry in earlier.classes if entry.embedding] if earlier else []
     if not options.classes and not inherited:
         raise UsageError("this model counts by name: say what with --classes, as in apples,bottles")
     encoder = TextEncoder(checkpoint.text_weights)
@@ -56,10 +56,12 @@ def embed_texts(
     # Half of the rows are the user's own classes, where there are that many.
     own = {entry.phrase: entry.vector for entry in classes[: pipeline.default_batch // 2]}
     others = [encoder.embed(phrase) for phrase in _REFERENCE_PHRASES if phrase not in own]
-    return Texts(encoder.identity(), classes, [*own.values(), *others], pluralise)
+    return Texts(classes, np.stack([*own.values(), *others]), encoder.identity(), pluralise)
 
 
-def _embedded_again(encoder: TextEncoder, entry: TextClass, pluralise: bool | None) -> TextClass:
+def _embedded_again(
+    encoder: TextEncoder, entry: CountedClass, pluralise: bool | None
+) -> CountedClass:
     """The text tower may be another one now. Without `pluralise`, the phrase stays as it is."""
     pluralise = entry.phrase != entry.name if pluralise is None else pluralise
     (embedded,) = embed_classes(encoder, [entry.name], pluralise)

@@ -1,50 +1,58 @@
 """Comparing the float graphs with the plain PyTorch network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgecount.calibration.cases import Cases
-from edgecount.calibration.drift import FP16_LIMIT, Drift
-from edgecount.evaluation.scenes import generated_scene
-from edgecount.export.steadiness import Shaker
+from edgecount.calibration.drift import Drift
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Reference
 from edgecount.runtime.errors import ParityError
 from edgecount.runtime.families.base import Pipeline, Tensors, join_rows, take_rows
 from edgecount.runtime.images import Picture, read_picture
-from edgecount.runtime.parity import Differences, judge, tolerance_used
+from edgecount.runtime.parity import FP16_LIMIT, LEAST_OBJECTS, Differences, judge, tolerance_used
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import Progress
+from edgecount.runtime.scenes import generated_scene
 
-Embeddings = Sequence[NDArray[np.float32]]
+Movements = Callable[[Tensors, Tensors, str], Iterator[Differences]]
+"""`pytorch_movements`, from a row of inputs, its outputs and a precision."""
 
 _REFERENCE_SIZE = (700, 450)
 # One landscape and one portrait, neither of which fills whole tiles.
 _SCENE_SIZES = ((600, 470), (330, 400))
-# Objects needed to judge FP16's drift. Points need more: a score at the threshold flips.
-_LEAST_POINTS, _LEAST_DENSITY = 500, 20
-_REFERENCE_ATTEMPTS = 3
-# In units of the tolerance. A GPU rounds in another order, so reference rows need room to spare.
-_REFERENCE_MARGIN, _MOST_EXCUSED = 0.6, 20
+# To judge FP16's drift. Points need more than a density: a score at the threshold flips.
+_LEAST_POINTS = 500
+_REFERENCE_CLASSES = _REFERENCE_ATTEMPTS = 3
+# As shares of a tolerance. A GPU rounds in another order, so reference rows need room to spare.
+_REFERENCE_MARGIN, _UNSTEADY_MOVEMENT = 0.6, 0.4
+# Times the movement of PyTorch itself.
+_MOST_EXCUSED = 3
 _MOST_UNSTEADY_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Verdict:
     parity: Differences
-    drift: Drift | None
+    excused: Differences
+    """The largest of each quantity that was past its tolerance on an unsteady tile."""
     unsteady_tiles: int
-    """Those on which only the picture's count could be compared."""
+    drift: Drift | None
+    objects_to_judge: int | None
+    """How many the held-out pictures would need for the drift's limit to apply; None if it did."""
 
 
-def make_reference(pytorch: Backend, pipeline: Pipeline, texts: Embeddings) -> Reference:
-    """One full batch; every row is from another generated scene and has another text, if any."""
-    rows = [_generated_row(pipeline, row, seed=row) for row in range(pipeline.default_batch)]
-    inputs = join_rows(rows)
-    if texts:
-        inputs["text"] = np.stack(texts[: len(rows)])
+def make_reference(pytorch: Backend, pipeline: Pipeline, texts: NDArray[np.float32]) -> Reference:
+    """One full batch. Each row is from another generated scene, with the texts in another order."""
+    rows = []
+    for row in range(pipeline.default_batch):
+        turned = np.roll(texts, -row, axis=0)
+        first_pass = pipeline.passes(list(range(len(texts)))[:_REFERENCE_CLASSES], turned)[0]
+        rows.append(first_pass.joined_with(_generated_row(pipeline, row, seed=row)))
+    inputs = {name: np.ascontiguousarray(values) for name, values in join_rows(rows).items()}
     return Reference(inputs, pytorch.run(inputs))
 
 
@@ -59,17 +67,16 @@ class _Record:
 
     graph: Backend
     differences: list[Differences] = field(default_factory=list)
-    unsteady: list[Differences] = field(default_factory=list)
+    excused: list[Differences] = field(default_factory=list)
+    """For each unsteady tile, the quantities that are not among `differences`."""
     tiles: int = 0
     counts: list[float] = field(default_factory=list)
 
 
 class Verifier:
-    def __init__(
-        self, graphs: list[Backend], pytorch: Backend, pipeline: Pipeline, shaker: Shaker
-    ) -> None:
+    def __init__(self, graphs: list[Backend], pytorch: Predictor, movements: Movements) -> None:
         self._records = [_Record(graph) for graph in graphs]
-        self._pytorch, self._pipeline, self._shaker = pytorch, pipeline, shaker
+        self._pytorch, self._pipeline, self._movements = pytorch, pytorch.pipeline, movements
         self.counts: list[float] = []
         """PyTorch's, of the held-out pictures."""
 
@@ -79,76 +86,98 @@ class Verifier:
         for row in range(batch):
             inputs, outputs = (take_rows(side, [row]) for side in vars(reference).values())
             for attempt in range(1, _REFERENCE_ATTEMPTS + 1):
-                limit = _REFERENCE_MARGIN if attempt < _REFERENCE_ATTEMPTS else np.inf
-                if all(self._compare(r, inputs, outputs, limit)[1] for r in self._records):
+                # The row that stays is not excused, since no device would excuse it.
+                is_last = attempt == _REFERENCE_ATTEMPTS
+                steady = [self._is_steady(r, inputs, outputs, is_last) for r in self._records]
+                if is_last or all(steady):
                     break
                 inputs = inputs | _generated_row(self._pipeline, row, row + attempt * batch)
-                outputs = self._pytorch.run(inputs)
+                outputs = self._pytorch.backend.run(inputs)
             rows.append((inputs, outputs))
         return Reference(*(join_rows(list(side)) for side in zip(*rows, strict=True)))
 
-    def compare_pictures(self, embeddings: Embeddings, cases: Cases, progress: Progress) -> None:
+    def compare_pictures(self, cases: Cases, progress: Progress) -> None:
         """Two generated scenes, and the user's pictures."""
-        texts: list[NDArray[np.float32] | None] = [*embeddings] or [None]
+        classes = self._pytorch.classes
         for seed, size in enumerate(_SCENE_SIZES):
             scene = generated_scene(size, 100 + seed)
-            self._compare_picture(scene, texts[seed % len(texts)], is_held_out=False)
+            self._compare_picture(scene, classes[seed % len(classes)].name, is_held_out=False)
         every = [(case, False) for case in cases.calibration] + [(c, True) for c in cases.held_out]
         for case, is_held_out in progress.track("Comparing with PyTorch", every):
-            self._compare_picture(case.path, case.embedding, is_held_out)
+            self._compare_picture(case.path, case.class_name, is_held_out)
 
     def verdicts(self) -> list[Verdict]:
         return [self._verdict(record) for record in self._records]
 
-    def _compare_picture(
-        self, picture: Picture, text: NDArray[np.float32] | None, is_held_out: bool
-    ) -> None:
-        pipeline, image = self._pipeline, read_picture(picture)
-        tiles = pipeline.cut(image)
-
-        def counted(backend: Backend, outputs: list[Tensors]) -> float:
-            return pipeline.complete(
-                image, tiles, join_rows(outputs), backend.for_class(text)
-            ).count
-
-        extra = {} if text is None else {"text": text[None]}
-        rows = [take_rows(tiles.inputs, [row]) | extra for row in range(len(tiles.origins))]
-        expected = [self._pytorch.run(row) for row in rows]
-        true = counted(self._pytorch, expected)
-        self.counts += [true] * is_held_out
-        for record in self._records:
-            pairs = zip(rows, expected, strict=True)
-            actual = [self._compare(record, row, outputs, limit=1)[0] for row, outputs in pairs]
-            count = counted(record.graph, actual)
-            record.differences.append(pipeline.count_differences(true, count))
-            record.counts += [count] * is_held_out
-
-    def _compare(
-        self, record: _Record, row: Tensors, expected: Tensors, limit: float
-    ) -> tuple[Tensors, bool]:
-        """The graph's outputs, and False if they are past `limit` where PyTorch is unsteady."""
-        precision, actual = record.graph.precision, record.graph.run(row)
-        differences = self._pipeline.differences(expected, actual)
-        used = tolerance_used(self._pipeline, precision, differences)
-        is_unsteady = limit < used < _MOST_EXCUSED and self._shaker.is_unsteady(
-            row, expected, precision
+    def _compare_picture(self, picture: Picture, name: str, is_held_out: bool) -> None:
+        tiles, (one_pass,) = (
+            self._pytorch.prepare(read_picture(picture)),
+            self._pytorch.passes([name]),
         )
-        (record.unsteady if is_unsteady and used > 1 else record.differences).append(differences)
+        inputs = one_pass.joined_with(tiles.inputs)
+        rows = [take_rows(inputs, [row]) for row in range(len(tiles.origins))]
+        expected = [self._pytorch.backend.run(row) for row in rows]
+        (true,) = self._pytorch.decode(one_pass, tiles, join_rows(expected))
+        self.counts += [true.count] * is_held_out
+        for record in self._records:
+            actual = [record.graph.run(row) for row in rows]
+            for row, wanted, given in zip(rows, expected, actual, strict=True):
+                self._note(record, row, wanted, self._pipeline.differences(wanted, given))
+            (found,) = self._pytorch.using(backend=record.graph).decode(
+                one_pass, tiles, join_rows(actual)
+            )
+            record.differences.append(self._pipeline.count_differences(true.count, found.count))
+            record.counts += [found.count] * is_held_out
+
+    def _is_steady(self, record: _Record, row: Tensors, expected: Tensors, is_last: bool) -> bool:
+        pipeline, precision = self._pipeline, record.graph.precision
+        differences = pipeline.differences(expected, record.graph.run(row))
+        used = tolerance_used(pipeline, precision, differences)
+        if is_last or used <= _REFERENCE_MARGIN:
+            record.differences.append(differences)
+            record.tiles += 1
+            return True
+        if self._note(record, row, expected, differences):
+            return False
+        movements = self._movements(row, expected, precision)
+        return all(tolerance_used(pipeline, precision, m) <= _UNSTEADY_MOVEMENT for m in movements)
+
+    def _note(self, record: _Record, row: Tensors, expected: Tensors, found: Differences) -> bool:
+        """Returns whether PyTorch's own movement excuses what is past a tolerance. No count is."""
+        precision = record.graph.precision
+        counts = self._pipeline.count_differences(0, 0)
+        past = {
+            name: found[name]
+            for name, limit in self._pipeline.tolerances[precision].items()
+            if found[name] > limit and name not in counts
+        }
+        unexplained = past
+        for moved in self._movements(row, expected, precision) if past else ():
+            unexplained = {k: v for k, v in unexplained.items() if v > _MOST_EXCUSED * moved[k]}
+            if not unexplained:
+                record.excused.append(past)
+                found = {name: value for name, value in found.items() if name not in past}
+                break
+        record.differences.append(found)
         record.tiles += 1
-        return actual, not is_unsteady
+        return bool(past) and not unexplained
 
     def _verdict(self, record: _Record) -> Verdict:
         precision, measured = record.graph.precision, record.differences
         drift = Drift.between(self.counts, record.counts) if self.counts else None
-        if len(record.unsteady) > _MOST_UNSTEADY_SHARE * record.tiles:
+        if len(record.excused) > _MOST_UNSTEADY_SHARE * record.tiles:
             # Then it is the model that does not suit the precision, not the odd tile.
-            measured = measured + record.unsteady
-        are_whole = all(isinstance(count, int) for count in self.counts)
-        is_telling = sum(self.counts) >= (_LEAST_POINTS if are_whole else _LEAST_DENSITY)
+            measured = measured + record.excused
+        needed = LEAST_OBJECTS if "density" in self._pipeline.gives else _LEAST_POINTS
+        is_judged = sum(self.counts) >= needed
         try:
-            if drift and drift.share > FP16_LIMIT and is_telling:
+            if drift and drift.share > FP16_LIMIT and is_judged:
                 raise ParityError(f"drifts by {drift} (allowed: {FP16_LIMIT:.0%})")
-            return Verdict(judge(self._pipeline, precision, measured), drift, len(record.unsteady))
+            parity = judge(self._pipeline, precision, measured)
         except ParityError as error:
             advice = f"; --precision {'fp16' if precision == 'fp32' else 'fp32'} leaves it out"
             raise ParityError(f"the {precision.upper()} graph {error}{advice}") from error
+        pairs = sorted(pair for past in record.excused for pair in past.items())
+        return Verdict(
+            parity, dict(pairs), len(record.excused), drift, None if is_judged else needed
+        )

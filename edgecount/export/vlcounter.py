@@ -15,7 +15,16 @@ from edgecount.export.blocks import (
     linear,
     unpack_maps,
 )
-from edgecount.models.vlcounter.head import Head, Stage, enlarge, repeat_cells, to_window
+from edgecount.models.vlcounter.head import (
+    Head,
+    Stage,
+    enlarge,
+    lead_blur,
+    lead_over,
+    per_class,
+    repeat_cells,
+    to_window,
+)
 from edgecount.models.vlcounter.image_tower import GRID, Block, ImageTower
 from edgecount.models.vlcounter.network import VLCounter
 from edgecount.runtime.families.base import Pipeline
@@ -41,8 +50,12 @@ class DeployedVLCounter(DeploymentForm):
         self.tower = _Tower(network.tower, merge_from_block or network.config.blocks)
         self.head = _Head(network.head)
 
-    def forward(self, tiles: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
-        outputs: tuple[Tensor, Tensor] = self.head(*self.tower(self.fp32_input(tiles), text), text)
+    def forward(
+        self, tiles: Tensor, text: Tensor, rivals: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """With `rivals`, this is the form that takes several classes."""
+        features = self.tower(self.fp32_input(tiles), text)
+        outputs: tuple[Tensor, ...] = self.head(*features, text, rivals)
         return outputs
 
 
@@ -152,10 +165,12 @@ class _Similarity(nn.Module):
         self.v_proj, self.t_proj, self.lat = head.v_proj, head.t_proj, head.lat
         self.scale = Scope(_unit) if head.cosine else nn.Identity()
 
-    def forward(self, patches: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, patches: Tensor, *texts: Tensor) -> tuple[Tensor, ...]:
+        """The projected patches as a grid, and each list of texts' maps (rows, 1, 24, 24)."""
         visual = self.v_proj(patches)
-        similarity = self.scale(visual) @ self.scale(self.t_proj(text)).unsqueeze(2)
-        return _as_grid(visual), self.lat(similarity.reshape(-1, 1, GRID, GRID))
+        seen = self.scale(visual).transpose(1, 2)
+        maps = [self.scale(self.t_proj(each)) @ seen for each in texts]
+        return _as_grid(visual), *(self.lat(each.reshape(-1, 1, GRID, GRID)) for each in maps)
 
 
 class _Output(nn.Module):
@@ -165,10 +180,18 @@ class _Output(nn.Module):
         super().__init__()
         self.conv = head.output
         self.rectify = nn.ReLU() if head.rectified else nn.Identity()
+        self.blur = constant(lead_blur())
 
-    def forward(self, x: Tensor, counting_map: Tensor) -> tuple[Tensor, Tensor]:
-        density = to_window(self.rectify(self.conv(x)))
-        return density.reshape(-1, WINDOW, WINDOW), counting_map.reshape(-1, GRID, GRID)
+    def forward(
+        self, x: Tensor, counting_map: Tensor, text: Tensor, *rival_maps: Tensor
+    ) -> tuple[Tensor, ...]:
+        density = self.rectify(self.conv(x))
+        if not rival_maps:
+            return to_window(density).reshape(-1, WINDOW, WINDOW), counting_map.reshape(
+                -1, GRID, GRID
+            )
+        lead = lead_over(counting_map, rival_maps[0], text.shape[0], self.blur)
+        return per_class(density, text.shape[0]), per_class(counting_map, text.shape[0]), lead
 
 
 class _Head(nn.Module):
@@ -180,17 +203,27 @@ class _Head(nn.Module):
         # A constant error of 1e-4 here would move a window's count by a quarter.
         self.fp32_output = _Output(head)
 
-    def forward(self, patches: Tensor, skips: list[Tensor], text: Tensor) -> tuple[Tensor, Tensor]:
-        visual, counting_map = self.fp32_similarity(patches, text)
+    def forward(
+        self, patches: Tensor, skips: list[Tensor], text: Tensor, rivals: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        texts = (text.unsqueeze(1),) if rivals is None else (text, rivals)
+        visual, counting_map, *rival_maps = self.fp32_similarity(patches, *texts)
+
+        def for_each_class(x: Tensor) -> Tensor:
+            row = [int(size) for size in x.shape[1:]]
+            if rivals is None:
+                return x
+            return x.unsqueeze(1).expand(x.shape[0], text.shape[1], *row).reshape(-1, *row)
+
         skips = skips[-len(self.skips) :]
-        x = self.stages[0](torch.cat([visual, counting_map], dim=1))
+        x = self.stages[0](torch.cat([for_each_class(visual), counting_map], dim=1))
         for index in range(1, len(self.stages)):
             x = enlarge(x, 2)
             if self.skips:
                 skip = enlarge(self.skips[index - 1](_as_grid(skips[index - 1])), 2**index)
-                x = x + skip * repeat_cells(counting_map, 2**index)
+                x = x + for_each_class(skip) * repeat_cells(counting_map, 2**index)
             x = self.stages[index](x)
-        outputs: tuple[Tensor, Tensor] = self.fp32_output(x, counting_map)
+        outputs: tuple[Tensor, ...] = self.fp32_output(x, counting_map, text, *rival_maps)
         return outputs
 
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import av
 
+from edgecount.live.camera_counter import CameraCounter, Prepared
 from edgecount.live.frames import Converter, Frame
 from edgecount.live.outputs.base import Output
 from edgecount.live.reporter import Reporter
-from edgecount.live.station import Prepared, Station
 from edgecount.live.visibility import VisibilityCheck
 from edgecount.runtime.errors import NonFiniteError, PictureError, first_line
 
@@ -28,7 +28,7 @@ Observe = Callable[[str, float], None]
 
 @dataclass(frozen=True)
 class _Job:
-    station: Station
+    counter: CameraCounter
     frame: Frame
     prepared: Prepared | str
     """Or why the frame cannot be counted."""
@@ -37,15 +37,15 @@ class _Job:
 class Loop:
     def __init__(
         self,
-        stations: list[Station],
+        counters: list[CameraCounter],
         outputs: list[Output],
         changed: threading.Condition,
         observe: Observe,
     ) -> None:
-        self._stations, self._outputs = stations, outputs
+        self._counters, self._outputs = counters, outputs
         self._changed, self._observe = changed, observe
-        self._reporter = Reporter(stations, outputs)
-        self._last_turns = dict.fromkeys(stations, -math.inf)
+        self._reporter = Reporter(counters, outputs)
+        self._last_turns = dict.fromkeys(counters, -math.inf)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         # One frame is counted and one waits. Any more would only grow old.
         self._room = threading.Semaphore(2)
@@ -53,7 +53,7 @@ class Loop:
         self._failure: BaseException | None = None
         self._counting_since: float | None = None
         self._recent_seconds: deque[float] = deque(maxlen=_RECENT_FRAMES)
-        self._in_hand = dict.fromkeys(stations, 0)
+        self._in_hand = dict.fromkeys(counters, 0)
         self._threads = [
             threading.Thread(target=self._guarded, args=(work,), name=work.__name__, daemon=True)
             for work in (self._prepare_frames, self._count_frames)
@@ -61,8 +61,8 @@ class Loop:
 
     def run(self, should_stop: Callable[[], bool], heartbeat: Callable[[], None]) -> None:
         """Returns when told to, or when all sources were files and have ended."""
-        for station in self._stations:
-            station.camera.start()
+        for counter in self._counters:
+            counter.camera.start()
         for thread in self._threads:
             thread.start()
         try:
@@ -71,18 +71,18 @@ class Loop:
                 time.sleep(_TICK_S)
                 now = time.monotonic()
                 has_stalled = self._has_stalled(now)
-                for station in self._stations:
-                    if problem := self._problem(station, now, has_stalled):
-                        self._reporter.unavailable(station, problem)
-                        self._waive_rate(station)
+                for counter in self._counters:
+                    if problem := self._problem(counter, now, has_stalled):
+                        self._reporter.unavailable(counter, problem)
+                        self._waive_rate(counter)
                 if not has_stalled:
                     heartbeat()
         finally:
             self._stopping.set()
             self._jobs.put(None)
             self._room.release()
-            for station in self._stations:
-                station.camera.stop()
+            for counter in self._counters:
+                counter.camera.stop()
         if self._failure:
             raise self._failure
 
@@ -90,18 +90,18 @@ class Loop:
         """Whether the engine is no longer in use."""
         deadline = time.monotonic() + timeout
         joins = [thread.join for thread in self._threads]
-        for join in (*joins, *(station.camera.join for station in self._stations)):
+        for join in (*joins, *(counter.camera.join for counter in self._counters)):
             join(max(deadline - time.monotonic(), 0))
         return not any(thread.is_alive() for thread in self._threads)
 
-    def _problem(self, station: Station, now: float, has_stalled: bool) -> str | None:
-        camera = station.camera
+    def _problem(self, counter: CameraCounter, now: float, has_stalled: bool) -> str | None:
+        camera = counter.camera
         if camera.is_live:
             return camera.problem(now) or ("the engine has stalled" if has_stalled else None)
         with self._changed:
-            is_over = camera.has_ended and not camera.has_frame and not self._in_hand[station]
+            is_over = camera.has_ended and not camera.has_frame and not self._in_hand[counter]
         # Among live cameras the loop goes on, and the file's last count must not stay on show.
-        goes_on = any(other.camera.is_live for other in self._stations)
+        goes_on = any(other.camera.is_live for other in self._counters)
         return (camera.error or "the file has ended") if is_over and goes_on else None
 
     def _has_stalled(self, now: float) -> bool:
@@ -118,83 +118,84 @@ class Loop:
             self._finished.set()
 
     def _prepare_frames(self) -> None:
-        preparers = {station: _Preparer(station) for station in self._stations}
+        preparers = {counter: _Preparer(counter) for counter in self._counters}
         while self._room.acquire() and (turn := self._next_turn()):
-            station, frame = turn
+            counter, frame = turn
             started = time.monotonic()
-            self._jobs.put(_Job(station, frame, preparers[station].prepare(frame)))
+            self._jobs.put(_Job(counter, frame, preparers[counter].prepare(frame)))
             self._observe("prepare", time.monotonic() - started)
         self._jobs.put(None)
 
-    def _next_turn(self) -> tuple[Station, Frame] | None:
+    def _next_turn(self) -> tuple[CameraCounter, Frame] | None:
         """The camera that has waited longest, of those that have a frame and are due."""
         with self._changed:
             while not self._stopping.is_set():
                 now = time.monotonic()
-                waiting = [station for station in self._stations if station.camera.has_frame]
-                if not waiting and all(station.camera.has_ended for station in self._stations):
+                waiting = [counter for counter in self._counters if counter.camera.has_frame]
+                if not waiting and all(counter.camera.has_ended for counter in self._counters):
                     break
-                delays = {station: self._delay(station, now) for station in waiting}
-                if due := [station for station, delay in delays.items() if delay <= 0]:
-                    station = min(due, key=self._last_turns.__getitem__)
-                    self._last_turns[station] = now
-                    self._in_hand[station] += 1
-                    return station, station.camera.take()
+                delays = {counter: self._delay(counter, now) for counter in waiting}
+                if due := [counter for counter, delay in delays.items() if delay <= 0]:
+                    counter = min(due, key=self._last_turns.__getitem__)
+                    self._last_turns[counter] = now
+                    self._in_hand[counter] += 1
+                    return counter, counter.camera.take()
                 self._changed.wait(min(delays.values(), default=None))
         return None
 
-    def _delay(self, station: Station, now: float) -> float:
-        camera = station.camera
+    def _delay(self, counter: CameraCounter, now: float) -> float:
+        camera = counter.camera
         if not camera.is_live:
             # A file can wait for a slow output, and so loses nothing.
             return _TICK_S / 10 if any(output.is_behind for output in self._outputs) else 0
-        return self._last_turns[station] + 1 / (camera.settings.rate or math.inf) - now
+        return self._last_turns[counter] + 1 / (camera.settings.rate or math.inf) - now
 
-    def _waive_rate(self, station: Station) -> None:
+    def _waive_rate(self, counter: CameraCounter) -> None:
         """A camera's first count after an outage is due at once."""
-        if station.camera.is_live:
-            self._last_turns[station] = -math.inf
+        if counter.camera.is_live:
+            self._last_turns[counter] = -math.inf
 
     def _count_frames(self) -> None:
         while (job := self._jobs.get()) and not self._stopping.is_set():
             if isinstance(job.prepared, str):
-                self._reporter.unavailable(job.station, job.prepared, job.frame)
-                self._waive_rate(job.station)
+                self._reporter.unavailable(job.counter, job.prepared, job.frame)
+                self._waive_rate(job.counter)
             else:
-                self._count(job.station, job.frame, job.prepared)
+                self._count(job.counter, job.frame, job.prepared)
             with self._changed:
-                self._in_hand[job.station] -= 1
+                self._in_hand[job.counter] -= 1
             self._room.release()
-        for station in self._stations:
-            if station.camera.has_ended and station.camera.error:
-                self._reporter.unavailable(station, station.camera.error)
+        for counter in self._counters:
+            if counter.camera.has_ended and counter.camera.error:
+                self._reporter.unavailable(counter, counter.camera.error)
         self._finished.set()
 
-    def _count(self, station: Station, frame: Frame, prepared: Prepared) -> None:
+    def _count(self, counter: CameraCounter, frame: Frame, prepared: Prepared) -> None:
         try:
-            for name in station.classes:
+            for one_pass in counter.passes:
                 self._counting_since = started = time.monotonic()
-                zoned = station.count(frame, prepared, name)
+                counted = counter.count(frame, prepared, one_pass)
                 self._recent_seconds.append(seconds := time.monotonic() - started)
                 self._observe("count", seconds)
-                self._reporter.counted(station, frame, prepared, name, zoned)
+                for zoned in counted:
+                    self._reporter.counted(counter, frame, prepared, zoned)
             self._observe("frame_to_count", time.monotonic() - frame.arrived)
         except NonFiniteError as error:
-            self._reporter.unavailable(station, str(error), frame)
+            self._reporter.unavailable(counter, str(error), frame)
         finally:
             self._counting_since = None
 
 
 class _Preparer:
-    def __init__(self, station: Station) -> None:
-        self._station, self._converter = station, Converter()
-        self._visibility = VisibilityCheck(plain_view=station.camera.settings.plain_view)
+    def __init__(self, counter: CameraCounter) -> None:
+        self._counter, self._converter = counter, Converter()
+        self._visibility = VisibilityCheck(plain_view=counter.camera.settings.plain_view)
 
     def prepare(self, frame: Frame) -> Prepared | str:
         if frame.is_damaged:
             return "the frame is damaged"
         try:
-            return self._visibility.problem(frame.video) or self._station.prepare(
+            return self._visibility.problem(frame.video) or self._counter.prepare(
                 self._converter.upright_rgb(frame)
             )
         except (PictureError, av.FFmpegError) as error:

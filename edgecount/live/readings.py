@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edgecount.live.site import Alert
 from edgecount.runtime.drawing import points_as_lists
-from edgecount.runtime.families.base import MAY_BE_LOW
+from edgecount.runtime.results import MAY_BE_LOW
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,9 @@ import threading
 import time
 from dataclasses import dataclass
 
+from edgecount.live.camera_counter import CameraCounter, Prepared
 from edgecount.live.frames import Frame
 from edgecount.live.outputs.base import Output, View
-from edgecount.live.station import Prepared, Station
 from edgecount.live.zones import Zoned
 
 _REPEAT_S = 5.0
@@ -26,16 +26,16 @@ class _Outage:
 class Reporter:
     """Threads may share it."""
 
-    def __init__(self, stations: list[Station], outputs: list[Output]) -> None:
+    def __init__(self, counters: list[CameraCounter], outputs: list[Output]) -> None:
         self._outputs = outputs
-        self._outages = {station: _Outage() for station in stations}
+        self._outages = {counter: _Outage() for counter in counters}
         self._lock = threading.Lock()
 
     def counted(
-        self, station: Station, frame: Frame, prepared: Prepared, name: str, zoned: Zoned
+        self, counter: CameraCounter, frame: Frame, prepared: Prepared, zoned: Zoned
     ) -> None:
         with self._lock:
-            outage, camera = self._outages[station], station.camera
+            outage, camera = self._outages[counter], counter.camera
             # The camera may have failed while this frame was being counted.
             if camera.is_live and (
                 frame.arrived <= outage.seen or camera.problem(time.monotonic())
@@ -44,23 +44,23 @@ class Reporter:
             if outage.problem:
                 _log.info("%s: counting again", camera.name)
                 outage.problem = None
-            reading = station.reading(frame, prepared, name, zoned)
+            reading = counter.reading(frame, zoned)
             for output in self._outputs:
-                output.offer(reading, View(prepared.pixels, zoned.found, camera.settings))
+                output.offer(reading, View(prepared.tiles.picture, zoned.result, camera.settings))
 
-    def unavailable(self, station: Station, problem: str, frame: Frame | None = None) -> None:
+    def unavailable(self, counter: CameraCounter, problem: str, frame: Frame | None = None) -> None:
         """`frame` is the one that could not be counted, if the problem is a frame's."""
         with self._lock:
-            now, outage = time.monotonic(), self._outages[station]
+            now, outage = time.monotonic(), self._outages[counter]
             outage.seen = max(outage.seen, frame.arrived if frame else now)
-            is_file = not station.camera.is_live
+            is_file = not counter.camera.is_live
             # A live camera's next repeat tells of another cause, but a file may have ended by then.
             is_new = outage.problem is None or (is_file and problem != outage.problem)
             if problem != outage.problem and (is_new or now - outage.reported >= _REPEAT_S):
-                _log.warning("%s: unavailable: %s", station.camera.name, problem)
+                _log.warning("%s: unavailable: %s", counter.camera.name, problem)
             is_own_line = is_file and frame is not None
             if is_new or is_own_line or now - outage.reported >= _REPEAT_S:
                 outage.problem, outage.reported = problem, now
-                for reading in station.unavailable(problem, frame.position if frame else None):
+                for reading in counter.unavailable(problem, frame.position if frame else None):
                     for output in self._outputs:
                         output.offer(reading, None)

@@ -9,9 +9,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from edgecount.live.geometry import crosses_itself, polygon_area
+from edgecount.runtime.polygons import MAX_CORNERS, checked_polygon
 
-MAX_CAMERAS, MAX_ZONES, MAX_CORNERS = 64, 32, 100
+MAX_CAMERAS, MAX_ZONES = 64, 32
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Text = Annotated[str, Meta(min_length=1)]
@@ -35,12 +35,7 @@ class Mask(_Table, frozen=True, kw_only=True):
     polygon: Polygon
 
     def __post_init__(self) -> None:
-        if not all(0 <= value <= 1 for corner in self.polygon for value in corner):
-            raise ValueError("a polygon's corners are shares of the frame from 0 to 1, not pixels")
-        if crosses_itself(self.polygon):
-            raise ValueError("the polygon crosses itself; list its corners in order around it")
-        if polygon_area(self.polygon) < 1e-6:
-            raise ValueError("the polygon has no area")
+        checked_polygon(self.polygon)
 
 
 class Zone(Mask, frozen=True, kw_only=True):

@@ -57,11 +57,18 @@ def _checked(tables: Any, schema: type[_Table], place: str = "") -> _Table:
         return msgspec.convert(tables, schema)
     except msgspec.ValidationError as error:
         fault, _, path = str(error).partition(" - at `$")
-        fault = fault.replace("Object contains unknown field", "unknown key")
-        fault = fault.replace("Object missing required field", "missing key").replace("`", "'")
-        fault = fault.replace("'object'", "a table").replace("'array'", "a list")
+        fault = _in_tomls_words(fault)
         place = ", ".join(filter(None, (place, _place(path, tables))))
         raise SiteError(f"{place}: {fault}" if place else fault) from None
+
+
+def _in_tomls_words(fault: str) -> str:
+    """msgspec speaks of JSON, and gives its errors as text only. A site's own names stay."""
+    fault = re.sub(r"^Object (?:contains )?(unknown|missing)(?: required)? field", r"\1 key", fault)
+    if fault.startswith("Expected `"):
+        fault = fault.replace(" | null", "")
+        fault = fault.replace("`object`", "a table").replace("`array`", "a list")
+    return fault.replace("`", "'")
 
 
 def _changed(table: _Table, place: str, **values: Any) -> _Table:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from edgecount.live import systemd
+from edgecount.live.camera_counter import CameraCounter, Plan
 from edgecount.live.cameras import Camera
 from edgecount.live.loop import Loop
 from edgecount.live.outputs.base import Output
@@ -16,7 +17,6 @@ from edgecount.live.outputs.mqtt import MqttOutput
 from edgecount.live.outputs.video import VideoOutput
 from edgecount.live.site import Site
 from edgecount.live.sources.source import check_source
-from edgecount.live.station import Plan, Station
 from edgecount.live.web.board import Board
 from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.server import serving
@@ -52,8 +52,8 @@ class Watch:
                 usable = graphs_for(bundle, pipelines, wanted.precision)
                 backend = open_backend(usable, wanted.backend, wanted.precision, progress)
                 self.backends[name] = opened.enter_context(backend)
-            self.stations = [
-                Station(
+            self.counters = [
+                CameraCounter(
                     Camera(camera, self._changed),
                     plan,
                     self.backends[site.bundle_of(camera)],
@@ -64,7 +64,7 @@ class Watch:
 
     def run(self, should_stop: Callable[[], bool], *others: Output) -> bool:
         """Returns whether all went well: every file was read, and every reading written."""
-        site, board = self._site, Board(self.stations)
+        site, board = self._site, Board(self.counters)
         outputs = [*others, *self._configured_outputs(), *([board] if site.web else [])]
         for output in others:
             if isinstance(output, StreamOutput):
@@ -78,10 +78,10 @@ class Watch:
                 output.start()
             running.callback(self._flush, outputs, should_stop)
             systemd.notify("READY=1")
-            self._loop = Loop(self.stations, outputs, self._changed, metrics.observe)
+            self._loop = Loop(self.counters, outputs, self._changed, metrics.observe)
             self._loop.run(should_stop, systemd.Watchdog().beat)
             systemd.notify("STOPPING=1")
-        files = [station.camera for station in self.stations if not station.camera.is_live]
+        files = [counter.camera for counter in self.counters if not counter.camera.is_live]
         has_lost = any(output.dropped or output.fault for output in outputs)
         return not has_lost and not any(file.error for file in files)
 
@@ -101,13 +101,13 @@ class Watch:
         if wanted.video:
             yield VideoOutput(Path(wanted.video))
         if self._site.mqtt:
-            yield MqttOutput(self._site.mqtt, self.stations)
+            yield MqttOutput(self._site.mqtt, self.counters)
 
     def _flush(self, outputs: list[Output], should_stop: Callable[[], bool]) -> None:
         """At the end of files this takes as long as it takes; otherwise it is in a hurry."""
         for output in outputs:
             output.finish()
-        is_patient = not any(station.camera.is_live for station in self.stations)
+        is_patient = not any(counter.camera.is_live for counter in self.counters)
         while is_patient and not should_stop() and not all(o.wait(0.1) for o in outputs):
             pass
         deadline = time.monotonic() + _FLUSH_S

@@ -17,6 +17,7 @@ from edgecount.models.cltr.family import CltrFamily
 from edgecount.models.family import Family, Weights, renamed
 from edgecount.models.vlcounter.family import VLCounterFamily
 from edgecount.runtime.errors import CheckpointError, first_line
+from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.files import file_sha256, write_atomically
 from edgecount.runtime.manifest import Source
 
@@ -50,6 +51,10 @@ class Checkpoint:
     text_weights: Weights
     """The file's own text tower; empty if it has none."""
     source: Source
+
+    def pipeline(self) -> Pipeline:
+        """The processing that a bundle of it gets by default."""
+        return self.family.pipeline(self.network.config, self.description.threshold)
 
 
 def load_checkpoint(model: str | os.PathLike[str]) -> Checkpoint:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -15,24 +16,26 @@ Weights = dict[str, Tensor]
 class Family(ABC):
     name: str
     config_type: type[msgspec.Struct]
-    protocols: Mapping[str, Pipeline]
+    protocols: Mapping[str, Pipeline] = MappingProxyType({})
     """The authors' benchmark rules by name."""
+    has_unsteady_tiles = False
+    """On a rare tile it magnifies rounding so much that export has to allow for it."""
 
     @abstractmethod
     def build(self, config: Any) -> nn.Module:
         """The plain network, with the configuration as its `config`."""
 
     @abstractmethod
-    def pipeline(self, threshold: float | None) -> Pipeline:
-        """The default processing for a checkpoint that stores this threshold, or none."""
+    def pipeline(self, config: Any, threshold: float | None) -> Pipeline:
+        """The default processing for a checkpoint with this configuration and threshold."""
 
-    @abstractmethod
     def recognises(self, weights: Weights) -> bool:
-        """Whether these look like the authors' weights of this family."""
+        """Whether these look like the authors' weights of this family, if it has authors."""
+        return False
 
-    @abstractmethod
     def from_authors(self, weights: Weights) -> tuple[msgspec.Struct, Weights]:
         """Read the sizes off the authors' weights and give them our names. May raise KeyError."""
+        raise NotImplementedError
 
     @abstractmethod
     def run(self, network: Any, pipeline: Pipeline, inputs: Weights) -> Weights:

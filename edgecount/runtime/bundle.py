@@ -1,5 +1,6 @@
 """A bundle on disk: the folder that is all a device needs."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Callable
@@ -8,27 +9,27 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 from filelock import FileLock
-from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from edgecount.runtime.errors import BundleError, UnknownClassError, UsageError, first_line
-from edgecount.runtime.families.base import Tensors
-from edgecount.runtime.files import file_sha256, write_atomically
+from edgecount.runtime.families import PIPELINES
+from edgecount.runtime.families.base import MAX_CLASSES, Tensors
+from edgecount.runtime.files import file_sha256, is_there, write_atomically
 from edgecount.runtime.manifest import (
     FORMAT,
-    MAX_CLASSES,
+    CountedClass,
     Graph,
     Manifest,
     StoredFile,
-    TextClass,
     class_key,
+    fixed_classes,
 )
 
 MANIFEST = "manifest.json"
 REFERENCE = "reference.safetensors"
 
+_NAMES_SHOWN = 20
 _log = logging.getLogger(__name__)
 
 
@@ -51,6 +52,10 @@ class _Version(msgspec.Struct):
     format: int
 
 
+class _Family(msgspec.Struct):
+    family: str
+
+
 @dataclass(frozen=True)
 class Bundle:
     path: Path
@@ -67,7 +72,7 @@ class Bundle:
                     f"{path}: has bundle format {found}, and this edgecount reads up to {FORMAT}; "
                     "upgrade edgecount"
                 )
-            return cls(Path(path), msgspec.json.decode(text, type=Manifest))
+            return cls(Path(path), _typed(msgspec.json.decode(text, type=Manifest), path))
         except (FileNotFoundError, NotADirectoryError):
             problem = (
                 f"not a bundle: it has no {MANIFEST}" if Path(path).exists() else "no such bundle"
@@ -85,8 +90,21 @@ class Bundle:
 
     @property
     def classes(self) -> list[str]:
-        fixed = self.manifest.pipeline.fixed_class
-        return [fixed] if fixed else [entry.name for entry in self.manifest.classes]
+        return [entry.name for entry in self.manifest.classes]
+
+    @property
+    def cache_folder(self) -> Path:
+        """For what a device makes of the bundle: the bundle itself, unless that is read-only."""
+        if os.access(self.path, os.W_OK):
+            return self.path
+        # Unlike pathlib, os.path does not raise for a service's account that has no home.
+        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+        return Path(cache) / "edgecount" if Path(cache).is_absolute() else self.path
+
+    def device_file(self, key: str, suffix: str, to_write: bool = False) -> Path:
+        """Such a file. A read-only bundle may hold one from before it was made so."""
+        cached, own = (f / (short_digest(key) + suffix) for f in (self.cache_folder, self.path))
+        return own if is_there(own) and not (to_write or is_there(cached)) else cached
 
     def graph(self, precision: str, target: str) -> Graph:
         """The one that takes no shortcut. `target` is "cpu" or "gpu"."""
@@ -139,24 +157,43 @@ class Bundle:
             sides[side][name] = values
         return Reference(**sides)
 
-    def find_class(self, name: str | None) -> tuple[str, NDArray[np.float32] | None]:
-        """A class's own name, and its embedding if the model takes one. None is the only class."""
-        known = ", ".join(self.classes)
+    def find_class(self, name: str | None) -> CountedClass:
+        """By its name as a user types it. None stands for the only class."""
+        classes = self.manifest.classes
+        if name is None and len(classes) == 1:
+            return classes[0]
+        if isinstance(name, str) and (entry := matching_class(classes, name)):
+            return entry
+        known = ", ".join(self.classes[:_NAMES_SHOWN]) + ", ..." * (len(classes) > _NAMES_SHOWN)
         if name is None:
-            if len(self.classes) != 1:
-                raise UsageError(f"{self.path}: has several classes; name one of: {known}")
-            name = self.classes[0]
-        fixed = self.manifest.pipeline.fixed_class
-        if class_key(name) == fixed:
-            return fixed, None
-        if entry := matching_class(self.manifest.classes, name):
-            return entry.name, entry.vector
-        advice = "" if fixed else "; 'edgecount classes --add' adds one"
-        raise UnknownClassError(f"{self.path}: has no class '{name}', only: {known}{advice}")
+            raise UsageError(f"{self.path}: has several classes; name one of: {known}")
+        advice = (
+            "" if self.manifest.pipeline.fixed_classes else "; 'edgecount classes --add' adds one"
+        )
+        raise UnknownClassError(f"{self.path}: has no class '{name!s:.80}', only: {known}{advice}")
 
-    def count_scale(self, name: str) -> float:
-        entry = matching_class(self.manifest.classes, name)
-        return entry.count_scale if entry else 1.0
+    def with_classes(
+        self, add: list[str], remove: list[str], embed: Callable[[list[str]], list[CountedClass]]
+    ) -> "Bundle":
+        """Store the change. `embed` is called only for classes to add, since it needs torch."""
+        if fixed := ", ".join(self.manifest.pipeline.fixed_classes):
+            raise UsageError(f"{self.path}: this model counts {fixed} and nothing else")
+        removed = {self.find_class(name).name for name in remove}
+        graphs = (*self.manifest.graphs, *self.manifest.unmeasured_graphs)
+        changes_counts = add or self.manifest.pipeline.classes_compete
+        if changes_counts and any(graph.is_approximate for graph in graphs):
+            raise UsageError(
+                f"{self.path}: its drift was measured for its present classes only; "
+                "export it again with the classes that you want, and with pictures of each"
+            )
+        added, manifest = embed(add) if add else [], self.manifest
+        if manifest.pipeline.classes_compete and any(c.count_scale != 1 for c in manifest.classes):
+            _log.warning("%s: its fit was made among other classes; calibrate it again", self.path)
+        return self.changed(
+            lambda now: {
+                "classes": merged_classes([c for c in now.classes if c.name not in removed], added)
+            }
+        )
 
     def changed(self, change: Callable[[Manifest], dict[str, Any]]) -> "Bundle":
         """Rewrite the manifest in one step. `change` gives new fields for the present one."""
@@ -165,21 +202,34 @@ class Bundle:
             if manifest.source != self.manifest.source:
                 raise BundleError(f"{self.path}: was exported again meanwhile; repeat the command")
             manifest = msgspec.structs.replace(manifest, format=FORMAT, **change(manifest))
-            if not manifest.classes and not manifest.pipeline.fixed_class:
+            if not manifest.classes:
                 raise UsageError(f"{self.path}: a bundle must keep at least one class")
             write_manifest(self.path, manifest)
         return Bundle(self.path, manifest)
 
 
-def matching_class(classes: list[TextClass], name: str) -> TextClass | None:
+def _typed(manifest: Manifest, path: str | os.PathLike[str]) -> Manifest:
+    """With the pipeline as its family's type, and the fixed classes that formats 1 and 2 imply."""
+    family = msgspec.convert(manifest.pipeline, _Family).family
+    if family not in PIPELINES:
+        raise BundleError(f"{path}: is of the unknown family '{family}'; upgrade edgecount")
+    pipeline = msgspec.convert(manifest.pipeline, PIPELINES[family])
+    classes = manifest.classes or fixed_classes(pipeline.fixed_classes)
+    width = 0 if pipeline.fixed_classes else 2048
+    if not classes or any(len(entry.embedding) != width for entry in classes):
+        raise msgspec.ValidationError("its classes do not suit its family")
+    return msgspec.structs.replace(manifest, pipeline=pipeline, classes=classes)
+
+
+def matching_class(classes: list[CountedClass], name: str) -> CountedClass | None:
     key = class_key(name)
     by_name = (entry for entry in classes if entry.name == key)
     return next(by_name, None) or next((entry for entry in classes if key in entry.aliases), None)
 
 
-def merged_classes(present: list[TextClass], new: list[TextClass]) -> list[TextClass]:
+def merged_classes(present: list[CountedClass], new: list[CountedClass]) -> list[CountedClass]:
     """Both lists without repeats: "Apple" and "apples" are one class, and the first one stays."""
-    by_phrase: dict[str, TextClass] = {}
+    by_phrase: dict[str, CountedClass] = {}
     for entry in (*present, *new):
         by_phrase.setdefault(entry.phrase, entry)
     check_class_count(len(by_phrase))
@@ -189,6 +239,10 @@ def merged_classes(present: list[TextClass], new: list[TextClass]) -> list[TextC
 def check_class_count(count: int) -> None:
     if count > MAX_CLASSES:
         raise UsageError(f"{count} classes are more than the limit of {MAX_CLASSES}")
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def stored_file(path: Path) -> StoredFile:

@@ -4,28 +4,20 @@ import platform
 from contextlib import suppress
 from dataclasses import dataclass
 
+from edgecount.runtime.candidates import automatic_backends, survey
 from edgecount.runtime.engines.library import find_tensorrt
 from edgecount.runtime.errors import UnavailableError
 from edgecount.runtime.extras import (
     CUDNN_PACKAGES,
     clashes,
     install_advice,
+    packages_of,
     unsupported,
     versions_of,
 )
 from edgecount.runtime.hardware import board_model, is_jetson, power_mode, processor_name
-from edgecount.runtime.selection import automatic_backends, survey
 
-_PACKAGES = (
-    *("edgecount", "numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "polygraphy"),
-    *("cuda-bindings", "torch", "open_clip_torch", "onnx", "scipy", "matplotlib"),
-    *("av", "paho-mqtt", *CUDNN_PACKAGES),
-)
-_FEATURES = {
-    "export, train": ("export", ("torch", "open_clip_torch", "onnx", "polygraphy")),
-    "eval, calibrate": ("eval", ("scipy", "matplotlib")),
-    "watch": ("live", ("av", "paho-mqtt")),
-}
+_EXTRA_OF_COMMANDS = {"export, train": "export", "eval, calibrate": "eval", "watch": "live"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +39,9 @@ def describe_machine() -> str:
 
 
 def installed_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()} | versions_of(_PACKAGES)
+    optional = packages_of("cpu", "gpu", *_EXTRA_OF_COMMANDS.values())
+    packages = ("edgecount", "numpy", "pillow", *optional, *CUDNN_PACKAGES)
+    versions = {"python": platform.python_version()} | versions_of(packages)
     with suppress(UnavailableError):
         product, version = str(find_tensorrt()).split()
         versions[product.lower()] = version
@@ -62,14 +56,13 @@ def diagnose() -> Diagnosis:
     except UnavailableError as error:
         chosen = None
         problems.append(str(error))
-    commands = {
-        name: _advice(extra, packages, versions) for name, (extra, packages) in _FEATURES.items()
-    }
+    commands = {name: _advice(extra, versions) for name, extra in _EXTRA_OF_COMMANDS.items()}
     return Diagnosis(describe_machine(), versions, backends, commands, chosen, problems)
 
 
-def _advice(extra: str, packages: tuple[str, ...], versions: dict[str, str]) -> str | None:
-    if not versions.keys() >= set(packages):
+def _advice(extra: str, versions: dict[str, str]) -> str | None:
+    packages = packages_of(extra)
+    if not packages or not versions.keys() >= set(packages):
         return install_advice(extra)
     if unfit := unsupported({package: versions[package] for package in packages}):
         return f"it does not work with {', '.join(unfit)}; {install_advice(extra)}"

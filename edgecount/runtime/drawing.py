@@ -4,8 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from edgecount.runtime.families.base import Found
-
 # From cold to hot, as RGBA.
 _HEAT = np.array([(40, 0, 140, 0), (210, 30, 90, 150), (255, 150, 0, 200), (255, 255, 160, 230)])
 # The hottest colour needs at least this density, so that noise on an empty picture stays unseen.
@@ -22,18 +20,22 @@ def points_as_lists(points: NDArray[np.float32]) -> list[list[float]]:
     return [[round(x, 2), round(y, 2), round(score, 4)] for x, y, score in points.tolist()]
 
 
-def draw_found(image: Image.Image, found: Found, class_name: str) -> Image.Image:
-    """A copy of the upright RGB picture with the points or a heat map, and the count."""
+def draw_counts(
+    image: Image.Image,
+    label: str,
+    points: NDArray[np.float32] | None,
+    density: NDArray[np.float32] | None,
+) -> Image.Image:
+    """A copy of the upright RGB picture with a heat map, the points and the label."""
     canvas = image.copy()
-    if found.density is not None:
-        heat = _heat_map(found.density).resize(canvas.size, Image.Resampling.BILINEAR)
+    if density is not None:
+        heat = _heat_map(density).resize(canvas.size, Image.Resampling.BILINEAR)
         canvas.paste(heat, mask=heat)
     pen = ImageDraw.Draw(canvas)
     radius = max(2, round(max(canvas.size) / 300))
-    for x, y, _ in () if found.points is None else found.points:
+    for x, y, _ in () if points is None else points:
         pen.ellipse((x - radius, y - radius, x + radius, y + radius), "#ff2d55", "white")
     font = ImageFont.load_default(max(12, min(canvas.size) // 18))
-    label = f"{class_name}: {format_count(found.count)}" + (" or more" if found.may_be_low else "")
     _, _, right, bottom = pen.textbbox((6, 4), label, font)
     pen.rectangle((0, 0, right + 6, bottom + 6), "black")
     pen.text((6, 4), label, "white", font)

@@ -13,6 +13,10 @@ class PictureError(EdgecountError, ValueError):
     """A picture that cannot be read or is past a limit."""
 
 
+class UndecodableError(PictureError):
+    """A picture that is cut short, damaged, or in no known format."""
+
+
 class UnknownClassError(EdgecountError, LookupError):
     """A class that the bundle does not hold."""
 

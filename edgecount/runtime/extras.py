@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib import import_module, metadata
 from typing import Any
 
@@ -10,6 +11,7 @@ from packaging.requirements import Requirement
 from edgecount.runtime.errors import UnavailableError, first_line
 from edgecount.runtime.hardware import is_jetson
 
+# Package metadata cannot say which module a package would bring if it were installed.
 EXTRA_OF_MODULE = {
     "onnxruntime": "cpu",
     **dict.fromkeys(("scipy", "matplotlib", "yaml"), "eval"),
@@ -74,13 +76,31 @@ def clashes(installed: Iterable[str]) -> list[str]:
     ]
 
 
+def packages_of(*extras: str) -> list[str]:
+    """The packages that these extras add, as pyproject.toml names them."""
+    names = []
+    for required in _requirements():
+        if required.marker and any(required.marker.evaluate({"extra": e}) for e in extras):
+            is_another_extra = required.name == "edgecount"
+            names += packages_of(*required.extras) if is_another_extra else [required.name]
+    return list(dict.fromkeys(names))
+
+
 def unsupported(versions: Mapping[str, str]) -> list[str]:
     """Those outside edgecount's bounds. A Jetson's environment sees the system's old packages."""
-    with suppress(metadata.PackageNotFoundError):
-        return [
+    return sorted(
+        {
             f"{required.name} {version}"
-            for required in map(Requirement, metadata.requires("edgecount") or [])
+            for required in _requirements()
             if (version := versions.get(required.name))
             and not required.specifier.contains(version, prereleases=True)
-        ]
+        }
+    )
+
+
+@cache
+def _requirements() -> list[Requirement]:
+    """Empty where edgecount runs from a folder without being installed."""
+    with suppress(metadata.PackageNotFoundError):
+        return [Requirement(line) for line in metadata.requires("edgecount") or []]
     return []

@@ -79,7 +79,10 @@ def _put_in_place(staging: Path, path: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Linux can swap two folders in one step, on most file systems."""
+    """Linux can swap two folders in one step, on most file systems. Python has no call for it.
+
+    Two renames, which other systems need, leave a moment in which a kill leaves neither in place.
+    """
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
     ends = (_AT_CURRENT_FOLDER, bytes(first), _AT_CURRENT_FOLDER, bytes(second))
     return swap is not None and swap(*ends, _RENAME_EXCHANGE) == 0
@@ -87,11 +90,13 @@ def _exchange(first: Path, second: Path) -> bool:
 
 def _remove_abandoned(path: Path) -> None:
     """What a killed process left beside `path`. A living one holds its lock."""
-    for staging in path.parent.glob(f".{glob.escape(path.name)}.????????.partial/new"):
-        with suppress(Timeout, OSError), FileLock(staging.with_name("lock"), timeout=0):
-            if (previous := staging.with_name("previous")).exists() and not path.exists():
+    workplaces = f".{glob.escape(path.name)}.????????.partial"
+    # A workplace that holds no folder may be one whose owner is about to take the lock.
+    for workplace in {f.parent for f in path.parent.glob(f"{workplaces}/*") if f.is_dir()}:
+        with suppress(Timeout, OSError), FileLock(workplace / "lock", timeout=0):
+            if (previous := workplace / "previous").exists() and not path.exists():
                 previous.rename(path)
-            shutil.rmtree(staging.parent, ignore_errors=True)
+            shutil.rmtree(workplace, ignore_errors=True)
 
 
 @contextmanager
@@ -103,3 +108,8 @@ def _blaming(path: Path) -> Iterator[None]:
         if error.filename is None or ".partial" in str(error.filename):
             error.filename = str(path)
         raise
+
+
+def is_there(path: Path) -> bool:
+    """`Path.exists`, which however raises inside a folder that may not be read."""
+    return os.access(path, os.F_OK)

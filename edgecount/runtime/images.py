@@ -1,20 +1,30 @@
 """Finding pictures and reading them as upright 8-bit RGB."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from edgecount.runtime.errors import PictureError, first_line
+from edgecount.runtime.errors import PictureError, UndecodableError, first_line
 
-Picture = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
+Picture = (
+    str
+    | os.PathLike[str]
+    | bytes
+    | bytearray
+    | memoryview
+    | BinaryIO
+    | Image.Image
+    | NDArray[np.uint8]
+)
 
 Pixels = Image.Image | NDArray[np.uint8]
 """An upright RGB picture in either form. Converting takes milliseconds, so it is put off."""
@@ -29,7 +39,22 @@ _NOT_PICTURES = frozenset(
     {"@eadir", "@__thumb", "__macosx", "#recycle", "$recycle.bin", "thumbs", "thumbnails"}
 )
 
+_VIDEO_SUFFIXES = frozenset(
+    {".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"}
+    | {".mpg", ".mts", ".ts", ".webm", ".wmv"}
+)
+_FOR_VIDEOS = "'edgecount watch' counts in videos"
+_ACCEPTED = (
+    "a picture is a path, a file's bytes, a file open for reading bytes, a Pillow image, or a "
+    "uint8 array of shape (height, width) or (height, width, 3 or 4)"
+)
+_LONGEST_PATH, _LONGEST_REASON = 1000, 200
+
 pillow_heif.register_heif_opener(thumbnails=False)
+# Pillow warns below our own limit, and about metadata that we do not use. A filter around each
+# call would not be safe on several threads.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
 def find_pictures(folder: Path) -> list[Path]:
@@ -50,12 +75,22 @@ def _is_hidden(name: str) -> bool:
 def require_pictures(folder: Path) -> list[Path]:
     if pictures := find_pictures(folder):
         return pictures
+    if any(path.suffix.lower() in _VIDEO_SUFFIXES for path in folder.glob("*")):
+        raise PictureError(f"{folder}: holds no pictures; {_FOR_VIDEOS}")
     raise PictureError(f"{folder}: {'holds no pictures' if folder.is_dir() else 'no such folder'}")
 
 
-def read_picture(picture: Picture) -> Image.Image:
-    """Turn a path, a Pillow image or a uint8 RGB array (height, width, 3) into upright RGB."""
-    return as_image(read_pixels(picture))
+def is_picture(value: object) -> bool:
+    """Whether it is of a type that stands for one picture. A stack of arrays is not."""
+    if isinstance(value, np.ndarray):
+        return value.ndim < 3 or (value.ndim == 3 and value.shape[2] <= 4)
+    kinds = (str, os.PathLike, bytes, bytearray, memoryview, Image.Image)
+    return isinstance(value, kinds) or hasattr(value, "read")
+
+
+def read_picture(picture: Picture, *, bgr: bool = False) -> Image.Image:
+    """As upright RGB. `bgr` says that an array's channels are in OpenCV's order."""
+    return as_image(read_pixels(picture, bgr=bgr))
 
 
 def as_image(pixels: Pixels) -> Image.Image:
@@ -67,20 +102,29 @@ def size_of(pixels: Pixels) -> tuple[int, int]:
     return (pixels.shape[1], pixels.shape[0]) if isinstance(pixels, np.ndarray) else pixels.size
 
 
-def read_pixels(picture: Picture) -> Pixels:
-    """`read_picture`, except that an array stays one."""
+def read_pixels(picture: Picture, *, bgr: bool = False) -> Pixels:
+    """`read_picture`, except that an RGB array stays one."""
     if isinstance(picture, np.ndarray):
-        if picture.dtype != np.uint8 or picture.shape[2:] != (3,) or not picture.size:
-            raise PictureError(
-                "expected a uint8 RGB array of shape (height, width, 3), "
-                f"found {picture.dtype} of shape {picture.shape}"
-            )
-        _check_size(size_of(picture))
-        return picture
-    if isinstance(picture, Image.Image):
-        return _upright_rgb(picture)
+        return _from_array(picture, bgr)
     with _opened(picture) as image:
         return _upright_rgb(image)
+
+
+def _from_array(array: NDArray[Any], bgr: bool) -> Pixels:
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise PictureError(f"found {array.dtype!s:.40} of shape {array.shape}, but {_ACCEPTED}")
+    if array.ndim == 2 and 1 in array.shape:
+        # That is how OpenCV holds an encoded file.
+        raise PictureError(f"found an array of shape {array.shape}; give a file's data as bytes")
+    _check_size(size := size_of(array))
+    order = "L" if array.shape[2:] < (3,) else "BGR" if bgr else "RGB"
+    if array.shape[2:] == (4,):
+        # Where nothing at all is opaque, the fourth channel is only padding.
+        order += "A" if array[..., 3].any() else "X"
+    if order == "RGB":
+        return array
+    mode = "L" if order == "L" else "RGBA" if "A" in order else "RGB"
+    return _upright_rgb(Image.frombytes(mode, size, np.ascontiguousarray(array), "raw", order))
 
 
 def upright_size(path: Path) -> tuple[int, int]:
@@ -92,19 +136,31 @@ def upright_size(path: Path) -> tuple[int, int]:
 
 
 @contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+def _opened(picture: Any) -> Iterator[Image.Image]:
+    """An error names a path, and never quotes the contents."""
+    is_path = isinstance(picture, str | os.PathLike)
+    if is_path and len(str(picture)) > _LONGEST_PATH:
+        raise PictureError(f"found a text that is too long for a path, but {_ACCEPTED}")
+    if not is_picture(picture) or isinstance(picture, io.TextIOBase):
+        raise PictureError(f"found {type(picture).__name__}, but {_ACCEPTED}")
+    name = f"{picture}: " if is_path else "the picture: "
     try:
-        with warnings.catch_warnings():
-            # Pillow warns below our own limit, and about metadata that we do not use.
-            warnings.simplefilter("ignore")
-            with Image.open(path) as image:
+        if isinstance(picture, Image.Image):
+            yield picture
+        else:
+            is_bytes = isinstance(picture, bytes | bytearray | memoryview)
+            with Image.open(io.BytesIO(picture) if is_bytes else picture) as image:
                 yield image
-    except UnidentifiedImageError:
-        raise PictureError(f"{path}: not a picture in a format that can be read") from None
     except Image.DecompressionBombError:
-        raise PictureError(f"{path}: has more than the limit of {MAX_PIXELS:,} pixels") from None
+        raise PictureError(f"{name}has more than the limit of {MAX_PIXELS:,} pixels") from None
+    except PictureError as error:
+        raise PictureError(f"{name}{error}") from None
     except Exception as error:  # What a decoder raises depends on where the damage is.
-        raise PictureError(f"{path}: {first_line(error)}") from error
+        if is_path and Path(picture).suffix.lower() in _VIDEO_SUFFIXES:
+            raise PictureError(f"{name}not a picture; {_FOR_VIDEOS}") from None
+        if isinstance(error, UnidentifiedImageError):
+            raise UndecodableError(f"{name}not a picture in a format that can be read") from None
+        raise UndecodableError(name + first_line(error)[:_LONGEST_REASON]) from error
 
 
 def _check_size(size: tuple[int, int]) -> None:

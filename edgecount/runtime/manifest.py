@@ -1,17 +1,20 @@
 """The schema of a bundle's `manifest.json`."""
 
 import unicodedata
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecount.runtime.families import AnyPipeline
+if TYPE_CHECKING:
+    from edgecount.runtime.families.base import Pipeline
+else:
+    # `Bundle.open` reads it as the type that is registered for its family.
+    Pipeline = Any
 
-FORMAT = 2
+FORMAT = 3
 MAX_BATCH = 64
-MAX_CLASSES = 2000
 FLOAT_PRECISIONS = ("fp32", "fp16")
 PRECISIONS = (*FLOAT_PRECISIONS, "int8")
 FP32_SCOPE = "/fp32_"
@@ -53,6 +56,10 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True):
     """The mean absolute change in count over the mean count, on pictures kept from calibration."""
     reference: StoredFile | None = None
     """What the checks compare with, if the network's shortcuts make that differ."""
+    excused: dict[str, float] = {}
+    """The largest differences past a tolerance that PyTorch's own unsteadiness excused."""
+    scene_drift: float | None = None
+    """An approximate graph's drift on the generated scenes with which a device checks it."""
 
     @property
     def is_approximate(self) -> bool:
@@ -78,14 +85,14 @@ class TextTower(msgspec.Struct, frozen=True):
     sha256: str
 
 
-class TextClass(msgspec.Struct, frozen=True):
+class CountedClass(msgspec.Struct, frozen=True):
     name: str
     """As results report it."""
     phrase: str
     """As CLIP saw it."""
-    aliases: list[str]
-    embedding: Annotated[bytes, msgspec.Meta(min_length=2048, max_length=2048)]
-    """512 little-endian float32 values of unit length; base64 in the file."""
+    aliases: list[str] = []
+    embedding: Annotated[bytes, msgspec.Meta(max_length=2048)] = b""
+    """512 little-endian float32 values of unit length, as base64; none for a fixed class."""
     count_scale: Annotated[float, msgspec.Meta(gt=0, le=100)] = 1.0
     """The factor on the density that `calibrate` fitted."""
     named_at_export: bool = False
@@ -96,14 +103,14 @@ class TextClass(msgspec.Struct, frozen=True):
         return np.frombuffer(self.embedding, "<f4")
 
     def __post_init__(self) -> None:
-        if not abs(np.linalg.norm(self.vector.astype(np.float64)) - 1) < 1e-5:
+        if self.embedding and not abs(np.linalg.norm(self.vector.astype(np.float64)) - 1) < 1e-5:
             raise ValueError(f"the embedding of '{self.name}' is not of unit length")
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     edgecount: str
-    pipeline: AnyPipeline
+    pipeline: Pipeline
     max_batch: Annotated[int, msgspec.Meta(ge=1, le=MAX_BATCH)]
     source: Source
     graphs: Annotated[list[Graph], msgspec.Meta(min_length=1)]
@@ -115,11 +122,17 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     reference: StoredFile
     text_tower: TextTower | None = None
     pluralise: bool = True
-    classes: list[TextClass] = []
+    may_compete: bool = True
+    """False after `--no-compete`, which a later export into the same folder keeps to."""
+    classes: list[CountedClass] = []
     max_drift: float | None = None
     """The budget that the approximate graphs keep."""
     frame: tuple[_Pixels, _Pixels] = (1920, 1080)
     """(width, height) of the frame on which they are timed: the usual size of export's pictures."""
+
+
+def fixed_classes(names: tuple[str, ...]) -> list[CountedClass]:
+    return [CountedClass(name, name) for name in names]
 
 
 def class_key(name: str) -> str:

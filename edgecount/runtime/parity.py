@@ -2,12 +2,20 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from edgecount.runtime.backends.base import Backend
-from edgecount.runtime.bundle import Reference
+from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import NonFiniteError, ParityError
-from edgecount.runtime.families.base import Pipeline, take_rows
+from edgecount.runtime.families.base import Pipeline, Tensors, take_rows
+from edgecount.runtime.manifest import Graph
 
 Differences = dict[str, float]
+
+FP16_LIMIT = 0.01
+"""Of FP16's drift."""
+LEAST_OBJECTS = 20
+"""To judge a drift by."""
 
 
 def judge(pipeline: Pipeline, precision: str, measured: Iterable[Differences]) -> Differences:
@@ -29,19 +37,33 @@ def tolerance_used(pipeline: Pipeline, precision: str, differences: Differences)
     return max(differences[name] / limit for name, limit in pipeline.tolerances[precision].items())
 
 
-def self_check(backend: Backend, pipeline: Pipeline, reference: Reference) -> Differences:
+def self_check(
+    backend: Backend, bundle: Bundle, graph: Graph, is_last_resort: bool = False
+) -> Differences:
     """Run the reference cases at the largest batch and at batch 1, twice each.
 
     Every run puts other cases into each row, so that outputs left over from the run before, or
-    written to the wrong row, cannot pass.
+    written to the wrong row, cannot pass. Where a pass takes several classes, the large runs have
+    as many as it can take, and the small ones one.
+
+    Another processor's order of summing may use up FP32's tolerances on a sound graph. Where no
+    fallback is left, such a graph is held to FP16's, which counts in daily use keep as well.
     """
-    cases = len(reference.inputs["tiles"])
-    measured = []
-    for shift, size in enumerate((backend.max_batch, backend.max_batch, 1, 1)):
-        rows = [(row + shift) % cases for row in range(size)]
-        try:
-            actual = backend.run(take_rows(reference.inputs, rows))
-        except NonFiniteError as error:
-            raise ParityError("gives NaN or infinity") from error
-        measured.append(pipeline.differences(take_rows(reference.outputs, rows), actual))
-    return judge(pipeline, backend.precision, measured)
+    pipeline, reference, measured = bundle.manifest.pipeline, bundle.reference(graph), []
+    most_classes = pipeline.longest_lists.get("text", 1)
+    for shift, (size, classes) in enumerate(2 * [(backend.max_batch, most_classes)] + 2 * [(1, 1)]):
+        rows = (np.arange(size) + shift) % len(reference.inputs["tiles"])
+        inputs, expected = (
+            pipeline.take_slots(take_rows(side, rows), list(range(shift, shift + classes)))
+            for side in (reference.inputs, reference.outputs)
+        )
+        measured.append(pipeline.differences(expected, _finite_outputs(backend, inputs)))
+    is_loose = is_last_resort and backend.precision == "fp32"
+    return judge(pipeline, "fp16" if is_loose else backend.precision, measured)
+
+
+def _finite_outputs(backend: Backend, inputs: Tensors) -> Tensors:
+    try:
+        return backend.run(inputs)
+    except NonFiniteError as error:
+        raise ParityError("gives NaN or infinity") from error

@@ -14,8 +14,9 @@ import torch
 from filelock import FileLock, Timeout
 from matplotlib.figure import Figure
 
-from edgecount.models.checkpoint import FAMILIES, Description, load_checkpoint, save_checkpoint
+from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
 from edgecount.runtime.errors import TrainingError, UsageError
+from edgecount.runtime.families import PIPELINES
 from edgecount.runtime.files import replacing
 from edgecount.runtime.progress import SILENT, Progress
 from edgecount.training.cltr import task as cltr
@@ -60,7 +61,7 @@ def train(
     start = load_checkpoint(options.init) if options.init else None
     if start and start.family.name != family:
         raise UsageError(f"{options.init}: is a {start.family.name} model, not {family}")
-    only_class = FAMILIES[family].pipeline(None).fixed_class
+    only_class = next(iter(PIPELINES[family]().fixed_classes), None)
     data = read_training_data(roots, options.backgrounds, only_class)
     run_id = _run_id(recipe, data, options.seed, start.source.sha256 if start else "")
     work = output.with_suffix(".resume") / run_id

@@ -1,9 +1,6 @@
-from types import SimpleNamespace
-
 import pytest
-from PIL import Image
 
-from edgecount.calibration.drift import Case, Drift, measure_drifts
+from edgecount.calibration.drift import Case, Drift
 
 
 def test_drift_is_absolute_and_keeps_a_margin():
@@ -14,14 +11,9 @@ def test_drift_is_absolute_and_keeps_a_margin():
 
 @pytest.mark.parametrize(("bottles", "keeps"), [(20.4, True), (15, False)])
 def test_a_class_in_heaps_hides_no_other(tmp_path, bottles, keeps):
-    Image.new("RGB", (8, 8)).save(path := tmp_path / "a.png")
     # Half an apple is too little to judge by.
     counts = [("screws", 1000, 1001), ("bottles", 20, bottles), ("apples", 0.5, 0.7)] * 2
     names, expected, found = zip(*counts, strict=True)
-    cases = [Case(path, SimpleNamespace(name=name, vector=None)) for name in names]
-    results = (SimpleNamespace(count=count) for count in found)
-    pipeline = SimpleNamespace(count=lambda *_: next(results))
-    backend = SimpleNamespace(precision="int8", for_class=lambda _: None)
-    (drift,) = measure_drifts(backend, [pipeline], cases, expected, budget=0.03)
+    drift = Drift.by_class([Case(tmp_path, name) for name in names], expected, found)
     assert drift.share < 0.01 and drift.keeps(0.03) == keeps
     assert str(drift).endswith(f"{abs(bottles - 20) / 20:.1%} for bottles")

@@ -59,6 +59,22 @@ def test_the_layer_that_moves_the_count_most_stays_in_float():
     assert [least_sensitive(ranking, share) for share in (0.1, 0.5)] == [["b", "a"], ["a"]]
 
 
+@pytest.mark.parametrize("target", SCHEMES)
+def test_a_grouped_convolution_stays_in_float_between_quantised_ones(target):
+    graph = gs.Graph(inputs=[x := gs.Variable("tiles", np.float32)], opset=17)
+    (x,) = graph.layer(op="Relu", inputs=[x], outputs=[gs.Variable("input", np.float32)])
+    for name, group in (("first", 1), ("depthwise", 8), ("last", 1)):
+        inputs = [x, np.float32(RANDOM.normal(0, 1, (8, 8 // group, 3, 3)))]
+        x = gs.Variable(name, np.float32)
+        graph.layer(op="Conv", name=name, attrs={"group": group}, inputs=inputs, outputs=[x])
+    graph.outputs, row = [x], {"tiles": INPUTS["tiles"].reshape(1, 8, 25, 32)}
+    layers = layers_by_input(graph)
+    assert [node.name for (node,) in layers.values()] == ["first", "last"]
+    quantised = Quantiser(graph, gather_statistics(graph, [row]), SCHEMES[target]).quantised(layers)
+    exact, actual = (Interpreter(g).run(row)["last"] for g in (graph, quantised))
+    assert 0.001 < np.linalg.norm(actual - exact) / np.linalg.norm(exact) < 0.05
+
+
 def test_gathering_ranges_keeps_no_tile():
     graph, alive = two_branches(np.ones((2, 32)), np.ones((2, 32, 16))), []
 
@@ -80,7 +96,7 @@ def test_equalising_feature_maps_changes_the_weights_but_not_the_function(export
     )
     statistics = gather_statistics(graph, [take_rows(reference.inputs, [0])])
     equalised = Quantiser(graph, statistics, SCHEMES["cpu"]).graph
-    assert self_check(Interpreter(equalised), bundle.manifest.pipeline, reference)
+    assert self_check(Interpreter(equalised), bundle, bundle.manifest.graphs[0])
     before, after = (
         [n for ns in layers_by_input(g).values() for n in ns] for g in (graph, equalised)
     )

@@ -4,12 +4,14 @@ from PIL import Image
 
 from edgecount import Counter
 from edgecount.calibration import site
+from edgecount.calibration.drift import Case
 from edgecount.evaluation.layouts import read_dataset
-from edgecount.evaluation.scenes import generated_scene
-from edgecount.runtime import contest
+from edgecount.runtime import autotune
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.families import cltr
 from edgecount.runtime.families.base import Overrides
 from edgecount.runtime.images import read_picture
+from edgecount.runtime.scenes import generated_scene
 from tests.support import run_in_process_of_its_own, shared_data
 
 
@@ -25,7 +27,7 @@ def labelled(folder, pictures, counts, name=""):
 
 @pytest.fixture
 def few_scales(monkeypatch):
-    monkeypatch.setattr(site, "_SCALES", (0.5, 1.0))
+    monkeypatch.setattr(cltr, "_SITE_SCALES", (0.5, 1.0))
 
 
 def error(bundle, pictures, counts):
@@ -61,7 +63,8 @@ def test_a_site_with_larger_heads_gets_its_scale(edgecount, crowd, tmp_path, few
 def test_a_fit_to_noise_is_not_called_better():
     counts = 100 + np.random.default_rng(0).normal(0, 20, (3000, 10))
     counts[0] = 100 + np.resize([9, -9], 10)
-    fit = site._fit("people", site.Table([{"n": n} for n in range(3000)], counts), [100] * 10)
+    cases = [Case(f"{number}.jpg", "people") for number in range(10)]
+    fit = site._fit("people", [{"n": n} for n in range(3000)], counts, [100] * 10, cases)
     assert fit.settings != {"n": 0} and not fit.is_better
 
 
@@ -95,8 +98,8 @@ def site_of_a_lower_threshold(once, exported_crowd):
 @pytest.fixture
 def calibrate_fast(edgecount, fast_crowd, site_of_a_lower_threshold, monkeypatch):
     """Returns a function that calibrates `fast_crowd`, and gives the output and the bundle."""
-    monkeypatch.setattr(site, "_SCALES", ())
-    monkeypatch.setattr(site, "_THRESHOLDS", [0.2])
+    monkeypatch.setattr(cltr, "_SITE_SCALES", ())
+    monkeypatch.setattr(cltr, "_SITE_THRESHOLDS", [0.2])
 
     def run():
         outcome = edgecount("calibrate", fast_crowd, site_of_a_lower_threshold)
@@ -149,7 +152,9 @@ def test_a_gpus_graphs_wait_until_a_gpu_has_measured_them(
     assert "not better" in said and not on_gpu.manifest.unmeasured_graphs
     assert on_gpu.approximate_graphs("cpu") == on_cpu.approximate_graphs("cpu")
     assert all(graph.drift is not None for graph in on_gpu.approximate_graphs("gpu"))
-    monkeypatch.setattr(contest, "_seconds_per_frame", lambda _, b: 1 + (b.precision != "int8"))
+    monkeypatch.setattr(
+        autotune, "_seconds_per_frame", lambda _, p: 1 + (p.backend.precision != "int8")
+    )
     edgecount("build", fast_crowd, "--max-batch", 2)
     assert chosen() == ("tensorrt", "int8", "")
 
@@ -171,7 +176,7 @@ def test_a_gpu_sets_aside_a_cpus_graphs_and_an_engine_that_fails(
 
 
 def test_counts_that_may_be_low_are_named(edgecount, crowd, tmp_path, monkeypatch):
-    monkeypatch.setattr(site, "_SCALES", ())
+    monkeypatch.setattr(cltr, "_SITE_SCALES", ())
     Bundle.open(crowd).changed(lambda now: {"pipeline": now.pipeline.adjusted(Overrides(1e-9))})
     data = labelled(
         tmp_path / "site", [generated_scene((256, 256), 0).resize((64, 64))] * 10, [5] * 10
@@ -188,7 +193,7 @@ def test_too_little_data_is_refused(edgecount, crowd, tmp_path):
 
 
 def test_real_crops_enlarged_three_times(edgecount, crowd, tmp_path, monkeypatch):
-    monkeypatch.setattr(site, "_SCALES", (0.35, 1.0))
+    monkeypatch.setattr(cltr, "_SITE_SCALES", (0.35, 1.0))
     samples = read_dataset(shared_data("ShanghaiTech/part_B_final")).splits["test"][:10]
     crops = enlarged([read_picture(s.path).crop((384, 100, 640, 356)) for s in samples], 3)
     counts = [(np.abs(s.points - (512, 228)) < 128).all(axis=1).sum() for s in samples]

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from edgecount import Counter
+from edgecount.evaluation.accuracy import true_count
 from edgecount.evaluation.metrics import Localisation, count_hits
-from edgecount.evaluation.protocols import true_count
 from edgecount.evaluation.samples import for_single_class, with_points
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.families import cltr, vlcounter

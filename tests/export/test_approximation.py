@@ -6,18 +6,20 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 from PIL import Image
 
 from edgecount import Counter
 from edgecount.calibration.drift import Drift
-from edgecount.evaluation.scenes import generated_scene
 from edgecount.export import exporter, search
 from edgecount.export.vlcounter import DeployedVLCounter
 from edgecount.models.checkpoint import load_checkpoint
-from edgecount.runtime import contest
+from edgecount.runtime import autotune
 from edgecount.runtime.backends import onnx_runtime
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
+from edgecount.runtime.manifest import Shortcuts
+from edgecount.runtime.scenes import generated_scene
 from tests.support import assert_close, compile_for_rtx, linked_copy
 
 
@@ -26,10 +28,11 @@ def clock(monkeypatch):
     """The seconds that a frame takes, by precision and by whether work is left out."""
     seconds = {}
 
-    def per_frame(_bundle, backend):
+    def per_frame(_bundle, predictor):
+        backend = predictor.backend
         return seconds.get((backend.precision, bool(backend.shortcuts)), 1.0)
 
-    monkeypatch.setattr(contest, "_seconds_per_frame", per_frame)
+    monkeypatch.setattr(autotune, "_seconds_per_frame", per_frame)
     return seconds
 
 
@@ -84,6 +87,46 @@ def test_on_a_gpu_a_wrong_int8_engine_cannot_win(install_stand_ins, edgecount, f
     assert chosen(fast_crowd) == ("tensorrt", "int8", "")
     gpu.tensorrt.faults = {"int8": lambda outputs: {k: 0 * v for k, v in outputs.items()}}
     assert chosen(fast_crowd) == ("tensorrt", "fp16", "")
+
+
+@pytest.mark.parametrize("is_released", [False, True], ids=["format 3", "format 2"])
+def test_a_graph_that_drifts_further_on_the_device_than_at_export_cannot_win(
+    install_stand_ins, edgecount, fast_crowd, clock, is_released
+):
+    def change(now):
+        graphs = [replace(graph, scene_drift=None) for graph in now.graphs]
+        return {"graphs": graphs, "max_drift": 0.03} if is_released else {}
+
+    Bundle.open(fast_crowd).changed(change)
+    gpu, known = install_stand_ins("11.4"), Bundle.open(fast_crowd).reference().outputs["logits"]
+
+    def loses_heads_except_in_its_check(outputs):
+        distances = np.abs(outputs["logits"][:, None] - known).mean(axis=2).min(axis=1)
+        return outputs | {"logits": outputs["logits"] - (distances[:, None] > 0.2)}
+
+    clock["int8", False] = 0.2
+    gpu.tensorrt.faults = {"int8": loses_heads_except_in_its_check}
+    outcome = edgecount("build", fast_crowd, "--max-batch", 2)
+    assert "int8 is left out: on generated scenes it drifts by" in outcome.err
+    assert chosen(fast_crowd) == ("tensorrt", "fp16", "")
+
+
+def test_a_tilings_own_drift_is_not_held_against_a_graph(edgecount, fast_crowd):
+    def only_retiled(now):
+        exact = now.graphs[0]
+        coarse = replace(exact, shortcuts=Shortcuts({"scale": 0.66}))
+        return {"graphs": [exact, coarse], "max_drift": 0.03}
+
+    Bundle.open(fast_crowd).changed(only_retiled)
+    outcome = edgecount("build", fast_crowd)
+    assert "scale 0.66" in outcome.out and "left out" not in outcome.err
+
+
+def test_a_competing_class_is_not_removed_from_under_an_approximate_graph(edgecount, competing):
+    Bundle.open(competing).changed(
+        lambda now: {"graphs": [*now.graphs, replace(now.graphs[0], precision="int8")]}
+    )
+    edgecount("classes", competing, "--remove", "toys").assert_refused("drift", status=2)
 
 
 @pytest.fixture(scope="session")
@@ -173,5 +216,5 @@ def test_drift_needs_pictures_that_hold_something(edgecount, scenes, tmp_path):
     for number in range(6):
         Image.new("RGB", (99, 99), "grey").save(folder / f"{number}.png")
     options = ("--max-drift", "2,5 %", "--images", folder, "--precision", "fp32")
-    edgecount(*export, *options).assert_refused("finds only 0 objects")
+    edgecount(*export, *options).assert_refused("finds only 0 people")
     assert not (tmp_path / "b").exists()

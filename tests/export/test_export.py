@@ -1,4 +1,3 @@
-import itertools
 import unicodedata
 
 import pytest
@@ -31,6 +30,7 @@ def shaken(network):
     "config",
     [
         VLCounterConfig(spt=False, lat=False, sasc=False, width=64, blocks=2),
+        VLCounterConfig(width=64, blocks=6),
         VLCounterConfig(prompts_see_text=False, width=128, blocks=6),
         VLCounterConfig(spt=False, stages=2, cosine=True, rectified=True, width=64, blocks=6),
         CltrConfig("resnet18", 32, 32, 2, 48, 2, 1, 9),
@@ -41,10 +41,15 @@ def shaken(network):
 def test_the_shortcuts_are_exact_for_every_architecture(config):
     is_cltr = isinstance(config, CltrConfig)
     family = CltrFamily() if is_cltr else VLCounterFamily()
-    network, pipeline = shaken((Cltr if is_cltr else VLCounter)(config)), family.pipeline(None)
+    network, pipeline = (
+        shaken((Cltr if is_cltr else VLCounter)(config)),
+        family.pipeline(config, None),
+    )
     inputs = {"tiles": torch.randint(256, (2, pipeline.tile, pipeline.tile, 3), dtype=torch.uint8)}
     if is_cltr:
         inputs["padding"] = torch.tensor([[0, 0], [30, 200]], dtype=torch.int32)
+    elif pipeline.classes_per_pass > 1:
+        inputs |= {"text": torch.randn(2, 3, 512) / 20, "rivals": torch.randn(2, 5, 512) / 20}
     else:
         inputs["text"] = torch.randn(2, 512) / 20
     deployed = (cltr.DeployedCltr if is_cltr else vlcounter.DeployedVLCounter)(network, pipeline)
@@ -73,6 +78,7 @@ def test_the_users_pictures_are_compared_but_not_kept(edgecount, crowd, tmp_path
         and "logits" in outcome.out
         and f"edgecount build {crowd}" in outcome.out
     )
+    assert "drift is not held to its limit: that takes pictures of 500" in outcome.out
     assert contents(crowd).keys() == before.keys() - {"model.fp16.onnx"}
     assert contents(crowd)["reference.safetensors"] == before["reference.safetensors"]
     assert Bundle.open(crowd).manifest.pipeline.count_padding
@@ -85,30 +91,6 @@ def test_the_users_pictures_are_compared_but_not_kept(edgecount, crowd, tmp_path
 
     monkeypatch.setattr(exporter, "OnnxRuntimeBackend", WrongOnMagenta)
     edgecount(*arguments).assert_refused("points_px")
-
-
-@pytest.mark.parametrize(
-    ("wrong_calls", "unsteady", "passes"),
-    [({1}, True, True), ({1}, False, False), (range(99), True, False)],
-)
-def test_only_a_few_tiles_on_which_pytorch_is_unsteady_are_excused(
-    edgecount, crowd, monkeypatch, wrong_calls, unsteady, passes
-):
-    calls, before = itertools.count(), Bundle.open(crowd).reference().inputs["tiles"]
-
-    class SlightlyOff(exporter.OnnxRuntimeBackend):
-        def run_batch(self, inputs):
-            outputs = super().run_batch(inputs)
-            outputs["logits"] += 1e-3 * (next(calls) in wrong_calls)
-            return outputs
-
-    monkeypatch.setattr(exporter, "OnnxRuntimeBackend", SlightlyOff)
-    if unsteady:
-        monkeypatch.setattr(exporter.Shaker, "is_unsteady", lambda *_: True)
-    outcome = edgecount("export", "crowd", "--output", crowd, "--precision", "fp32")
-    assert outcome.status == (0 if passes else 1) and ("unsteady on 1 of" in outcome.out) == passes
-    swapped = (Bundle.open(crowd).reference().inputs["tiles"] != before).any(axis=(1, 2, 3))
-    assert swapped.nonzero()[0].tolist() == [1] * passes
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
@@ -127,6 +109,7 @@ def test_wrong_usage(edgecount, small_vlcounter, tmp_path):
         (("crowd", "--precision", "fp8"), "fp32, fp16"),
         (("crowd", "--protocol", "carpk"), "jhu, nwpu"),
         ((small_vlcounter,), "--classes"),
+        ((small_vlcounter, "--compete"), "compete only in objects"),
     ]:
         edgecount("export", *arguments, "--output", tmp_path / "b").assert_refused(words, status=2)
     assert not list(tmp_path.iterdir())
@@ -137,7 +120,7 @@ def test_classes_change_only_the_manifest(edgecount, small, small_vlcounter, pho
     outcome = edgecount("classes", small, "--add", "Sheep,APPLE", "--remove", "car")
     assert outcome.out.split() == ["apples", "sheep"]
     assert_close(
-        Bundle.open(small).find_class("sheep")[1],
+        Bundle.open(small).find_class("sheep").vector,
         golden("vlcounter", "clip_text")["embedding"][2],
         1e-5,
     )
@@ -157,7 +140,7 @@ def test_classes_come_only_from_the_bundles_own_text_tower(
         "car",
     ]
     assert_close(
-        Bundle.open(bundle).find_class("cars")[1],
+        Bundle.open(bundle).find_class("cars").vector,
         golden("vlcounter", "tile")["text_embedding"][1],
         1e-5,
     )
@@ -169,7 +152,7 @@ def test_names_in_any_spelling_are_one_class(edgecount, small, photo):
         == "crème brûlée"
     )
     for name in ("CRÈME BRÛLÉES", unicodedata.normalize("NFD", "crème brûlée")):
-        assert Bundle.open(small).find_class(name)[0] == "crème brûlée"
+        assert Bundle.open(small).find_class(name).name == "crème brûlée"
 
 
 def test_no_plural_holds_for_later_classes_too(edgecount, small_vlcounter, tmp_path):

@@ -9,21 +9,22 @@ import numpy as np
 import onnx
 import pytest
 
-from edgecount import Counter
+from edgecount import Counter, Result
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.counter import Result
 from edgecount.runtime.families.cltr import PROTOCOLS
 from edgecount.runtime.images import read_picture
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.selection import open_backend
-from tests.support import GOLDEN, assert_close, compile_for_rtx, golden, linked_copy
+from tests.support import (
+    GOLDEN,
+    PORTABLE_OPERATORS,
+    assert_close,
+    compile_for_rtx,
+    golden,
+    linked_copy,
+)
 
 CLTR_PICTURE, VLCOUNTER_PICTURE = GOLDEN / "cltr" / "image.png", GOLDEN / "vlcounter" / "image.png"
-# What TensorRT's parser takes from 8.6 on. CumSum and TopK, which it has got wrong, are not here.
-PORTABLE_OPERATORS = set(
-    """Add Cast Concat ConstantOfShape Conv Div Equal Erf Expand Gather Gemm GreaterOrEqual
-    InstanceNormalization LayerNormalization MatMul MaxPool Mul ReduceSum Relu Reshape Resize Shape
-    Sigmoid Slice Softmax Sqrt Sub Transpose Unsqueeze Where""".split()
-)
 
 
 @pytest.fixture(params=["cltr", "vlcounter"])
@@ -39,8 +40,9 @@ def test_cltr_gives_the_golden_points(cltr_bundle):
     assert result.count == 1430
     inside = (expected["points_xy"] >= 0).all(axis=1)
     assert_close(result.points[:, :2], expected["points_xy"][inside], 5e-5 * 256)
-    with open_backend(Bundle.open(cltr_bundle), None, None) as backend:
-        assert PROTOCOLS["nwpu"].count(read_picture(CLTR_PICTURE), backend.run).count == 1617
+    with open_backend(bundle := Bundle.open(cltr_bundle), None, None) as backend:
+        predictor = Predictor(PROTOCOLS["nwpu"], bundle.manifest.classes, backend)
+        assert next(predictor.count(read_picture(CLTR_PICTURE))).count == 1617
 
 
 def test_vlcounter_gives_the_golden_map(vlcounter_bundle):

@@ -49,6 +49,7 @@ def export(edgecount, folder, small_vlcounter, monkeypatch):
     monkeypatch.setattr(exporter, "make_reference", lambda *_: reference)
     monkeypatch.setattr(exporter._Job, "_trace", lambda *_: SimpleNamespace(without_headroom=0))
     monkeypatch.setattr(exporter._Job, "_write_exact", write_exact)
+    monkeypatch.setattr(exporter, "_check_whole_batches", lambda _: None)
     for module in (texts, classes):
         monkeypatch.setattr(module, "TextEncoder", Tower)
 
@@ -122,7 +123,7 @@ def test_names_outlast_a_fit_that_no_longer_applies(
     said = export("--classes", "apples", *["--protocol", "fsc147"] * (cause == "--protocol"))
     assert said[-1].startswith("Dropped the count scale 4 of 'pears'") and cause in said[-1]
     assert scales(folder) == {"apples": 1, "pears": 1}
-    assert np.array_equal(Bundle.open(folder).find_class("pears")[1], Tower({}).embed("pears"))
+    assert np.array_equal(Bundle.open(folder).find_class("pears").vector, Tower({}).embed("pears"))
 
 
 def test_a_kept_class_keeps_its_phrase_unless_an_option_changes_it(export, edgecount, folder):
@@ -190,3 +191,14 @@ def test_a_fit_that_is_stored_during_an_export_is_not_overwritten(
     monkeypatch.setattr(exporter._Job, "_trace", lambda *_: fit(folder, apples=2) or trace())
     edgecount("export", small_vlcounter, "--output", folder).assert_refused("changed meanwhile")
     assert scales(folder) == {"apples": 2}
+
+
+def test_no_compete_lasts_and_a_fit_holds_only_for_its_own_choice(export, folder, small_objects):
+    def competes():
+        return Bundle.open(folder).manifest.pipeline.classes_compete
+
+    export("--classes", "fruit,apples", "--no-compete", model=small_objects)
+    fit(folder, apples=2)
+    assert "Kept the count scale 2 of 'apples'." in export(model=small_objects) and not competes()
+    said = export("--compete", model=small_objects)
+    assert "Dropped the count scale 2 of 'apples': the classes now compete." in said and competes()

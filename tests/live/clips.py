@@ -9,10 +9,10 @@ from itertools import islice
 import av
 from PIL import Image, ImageChops
 
-from edgecount.evaluation.scenes import generated_scene
 from edgecount.live.site import CameraSettings
 from edgecount.live.sources.source import Source
 from edgecount.runtime.errors import EdgecountError
+from edgecount.runtime.scenes import generated_scene
 
 SCENE = generated_scene((400, 300), seed=7).crop((0, 44, 256, 300))
 BLACK = Image.new("RGB", SCENE.size)

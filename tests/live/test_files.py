@@ -112,7 +112,7 @@ def test_outputs_go_on_after_their_folder_is_cleared_away(tmp_path):
     for _ in range(2):
         shutil.rmtree(folder)
         for output in outputs:
-            output.write(reading, SimpleNamespace(drawn=lambda _: SCENE))
+            output.write(reading, SimpleNamespace(drawn=lambda: SCENE))
     outputs[1].close()
     assert (folder / "a.csv").read_text() == lines.CSV_HEADER + lines.as_csv(reading)
     with av.open(str(next(folder.glob("*.mp4")))) as video:

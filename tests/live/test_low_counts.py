@@ -6,7 +6,7 @@ import json
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from edgecount.runtime.families.base import MAY_BE_LOW
+from edgecount.runtime.results import MAY_BE_LOW
 from tests.live.clips import BLACK, SCENE, write_clip, write_site
 from tests.live.services import HOST, Watcher, fetch, find_program, free_port
 

@@ -21,7 +21,7 @@ from tests.live.services import Watcher, eventually, fetch, free_port
 COUNTED = Reading(
     time=1e9, camera="c", source="s", class_name="n", count=1, size=(8, 8), backend="", precision=""
 )
-VIEW = SimpleNamespace(drawn=lambda _: SCENE)
+VIEW = SimpleNamespace(drawn=lambda: SCENE)
 JSON, ROW, HEADER = lines.as_json(COUNTED), lines.as_csv(COUNTED), lines.CSV_HEADER
 STORED_JSON = (
     '{"time": "2026-05-04T09:30:01.120+00:00", "position": null, "camera": "hall", "source": "a", '

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 
-from edgecount.evaluation.scenes import generated_scene
 from edgecount.live.visibility import BLANK, VisibilityCheck
 from edgecount.runtime.images import read_picture, require_pictures
+from edgecount.runtime.scenes import generated_scene
 from tests.live import spoiled_views as views
 from tests.live.clips import BLACK, SCENE
 from tests.live.spoiled_views import filmed, light_of, picture_of

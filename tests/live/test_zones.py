@@ -6,11 +6,11 @@ from PIL import Image, ImageDraw
 
 from edgecount.live.readings import AlertState, RunningMedian
 from edgecount.live.site import Alert, Mask, Zone
-from edgecount.live.tile_memory import TileMemory, sketch_tiles
-from edgecount.live.zones import Region
-from edgecount.runtime.families.base import Found
+from edgecount.live.tile_cache import TileCache, thumbnails_of
+from edgecount.live.zones import Zones
 from edgecount.runtime.families.cltr import CltrPipeline
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
+from edgecount.runtime.results import Found, Result
 
 shares = st.floats(0.02, 0.98)
 
@@ -19,15 +19,22 @@ def box(left, top, right, bottom):
     return [(left, top), (right, top), (right, bottom), (left, bottom)]
 
 
+def result(found, size=(200, 100)):
+    return Result(
+        **vars(found), class_name="", width=size[0], height=size[1], backend="", precision=""
+    )
+
+
 def test_the_count_covers_the_union_without_the_masks():
     zones = [Zone(name="a", polygon=box(0, 0, 0.6, 1)), Zone(name="b", polygon=box(0.4, 0, 0.8, 1))]
-    region = Region(zones, [Mask(polygon=box(0, 0, 1, 0.25))])
+    region = Zones(zones, [Mask(polygon=box(0, 0, 1, 0.25))])
     points = np.float32([[10, 50, 1], [100, 50, 1], [150, 99, 1], [190, 50, 1], [100, 10, 1]])
-    zoned = region.apply(Found(5, points=points), (200, 100))
-    assert (zoned.found.count, zoned.zones) == (3, {"a": 2, "b": 2})
-    assert np.array_equal(zoned.found.points, points[:3])
-    zoned = region.apply(Found(800, density=np.ones((20, 40), np.float32)), (200, 100))
-    assert (zoned.found.count, zoned.zones) == (480, {"a": 360, "b": 240})
+    zoned = region.apply(result(Found(5, points)))
+    assert (zoned.result.count, zoned.zones) == (3, {"a": 2, "b": 2})
+    assert np.array_equal(zoned.result.points, points[:3])
+    zoned = region.apply(result(Found(800, points, lambda: np.ones((20, 40), np.float32))))
+    assert (zoned.result.count, zoned.zones) == (480, {"a": 360, "b": 240})
+    assert (zoned.result.density.sum(), len(zoned.result.points)) == (480, 3)
 
 
 @pytest.mark.parametrize(
@@ -43,12 +50,12 @@ def test_the_count_covers_the_union_without_the_masks():
     ],
 )
 def test_a_full_tile_makes_a_count_doubtful_only_if_it_touches_the_region(zones, masks, may_be_low):
-    region = Region(
+    region = Zones(
         [Zone(name=str(n), polygon=polygon) for n, polygon in enumerate(zones)],
         [Mask(polygon=polygon) for polygon in masks],
     )
     found = Found(1, points=np.float32([[120, 40, 1]]), full_boxes=((100, 20, 150, 70),))
-    assert region.apply(found, (200, 100)).found.may_be_low is may_be_low
+    assert region.apply(result(found)).result.may_be_low is may_be_low
 
 
 @given(shares, shares)
@@ -58,8 +65,8 @@ def test_zones_that_share_an_edge_count_everything_once(top, bottom):
     y = np.linspace(0, 1, 33)
     xy = np.concatenate([np.c_[top + y * (bottom - top), y], box(0, 0, 1, 1)]) * 64
     points = np.c_[xy, np.ones(len(xy))].astype(np.float32)
-    zoned = Region([left, right], []).apply(Found(len(xy), points=points), (64, 64))
-    assert zoned.found.count == sum(zoned.zones.values()) == len(xy)
+    zoned = Zones([left, right], []).apply(result(Found(len(xy), points), (64, 64)))
+    assert zoned.result.count == sum(zoned.zones.values()) == len(xy)
 
 
 def fake_network(inputs):
@@ -74,28 +81,30 @@ def fake_network(inputs):
 def test_leaving_tiles_out_does_not_change_the_count(pipeline, width, height, x, y, as_mask):
     polygon = box(0, 0, x, 1) if as_mask else [(x, y), (min(x + 0.2, 1), y), (x, min(y + 0.3, 1))]
     region = (
-        Region([], [Mask(polygon=polygon)])
+        Zones([], [Mask(polygon=polygon)])
         if as_mask
-        else Region([Zone(name="z", polygon=polygon)], [])
+        else Zones([Zone(name="z", polygon=polygon)], [])
     )
     tiles = pipeline.cut(np.random.default_rng(0).integers(0, 255, (height, width, 3), np.uint8))
     whole = fake_network(tiles.inputs)
-    empty = {k: np.full_like(v[:1], pipeline.empty_outputs.get(k, 0)) for k, v in whole.items()}
-    part = TileMemory(empty, 0).outputs(tiles, region.needed_tiles(tiles), None, 0, fake_network)
+    part = TileCache(pipeline.empty_outputs, 0).outputs(
+        tiles, region.needed_tiles(tiles), None, 0, fake_network
+    )
     counts = [
-        region.apply(pipeline.decode(tiles, o), (width, height)).found.count for o in (whole, part)
+        region.apply(result(pipeline.decode(tiles, o), (width, height))).result.count
+        for o in (whole, part)
     ]
     assert counts[0] == counts[1]
 
 
 def test_only_tiles_that_touch_a_zone_are_needed():
     tiles = CltrPipeline().cut(np.zeros((512, 1024, 3), np.uint8))
-    needed = Region([Zone(name="z", polygon=box(0.3, 0.6, 0.6, 0.9))], []).needed_tiles(tiles)
+    needed = Zones([Zone(name="z", polygon=box(0.3, 0.6, 0.6, 0.9))], []).needed_tiles(tiles)
     assert np.flatnonzero(needed).tolist() == [5, 6]
 
 
 def test_a_tile_is_reused_until_it_changes_or_its_time_is_up():
-    memory, random = TileMemory({"n": np.zeros(1)}, reuse_s=10), np.random.default_rng(0)
+    memory, random = TileCache({}, reuse_s=10), np.random.default_rng(0)
 
     def tiles_run(clock, head=None):
         image, ran = Image.new("RGB", (512, 256), "grey"), [0]
@@ -108,7 +117,7 @@ def test_a_tile_is_reused_until_it_changes_or_its_time_is_up():
             ran[0] = len(inputs["tiles"])
             return {"n": np.full(ran[0], clock)}
 
-        times = memory.outputs(tiles, np.ones(2, bool), sketch_tiles(tiles), clock, run)["n"]
+        times = memory.outputs(tiles, np.ones(2, bool), thumbnails_of(tiles), clock, run)["n"]
         return ran[0], times.tolist()
 
     assert tiles_run(1) == (2, [1, 1]) and tiles_run(2) == (0, [1, 1])

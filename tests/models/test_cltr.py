@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import torch
+import torchvision
 from PIL import Image
 
+from edgecount.models.cltr.backbone import RESNETS, ResNet
 from edgecount.models.cltr.network import Cltr, CltrConfig
 from edgecount.models.layers import normalise
 from edgecount.models.torch_backend import TorchBackend
@@ -64,6 +66,18 @@ def test_other_sizes_run(backbone, stride):
     network = Cltr(CltrConfig(backbone, stride, 32, 2, 48, 1, 3, 20))
     logits, points = network(torch.zeros(2, 3, 64, 64))
     assert (logits.shape, points.shape) == ((3, 2, 20, 2), (3, 2, 20, 3))
+
+
+@pytest.mark.parametrize("name", RESNETS)
+@torch.no_grad()
+def test_the_backbone_is_torchvisions_resnet(name):
+    ours = ResNet(name, 32).eval()
+    with torch.device("meta"):
+        theirs = torchvision.models.get_model(name).eval()
+    del theirs.avgpool, theirs.fc
+    theirs.load_state_dict(ours.state_dict(), assign=True)
+    pixels = torch.randn(1, 3, 64, 64)
+    assert torch.equal(ours(pixels), torch.nn.Sequential(*theirs.children())(pixels))
 
 
 def test_batch_norm_stays_frozen_in_training():

@@ -8,6 +8,8 @@ from edgecount.models.layers import normalise
 from edgecount.models.torch_backend import TorchBackend
 from edgecount.models.vlcounter.network import VLCounter, VLCounterConfig
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
+from edgecount.runtime.manifest import CountedClass
+from edgecount.runtime.predictor import Predictor
 from tests.support import GOLDEN, assert_close, golden
 
 RAW, COUNT = 2e-5, 0.01
@@ -32,7 +34,8 @@ def test_whole_picture(golden_vlcounter):
     backend = TorchBackend(golden_vlcounter.family, golden_vlcounter.network, pipeline, 4)
     image = Image.open(GOLDEN / "vlcounter" / "image.png")
     assert pipeline.cut(image).origins[:, 0].tolist() == expected["window_starts"].tolist()
-    found = pipeline.count(image, backend.for_class(expected["text_embedding"]))
+    classes = [CountedClass("a", "a", embedding=expected["text_embedding"].tobytes())]
+    (found,) = Predictor(pipeline, classes, backend).count(image)
     assert_close(found.density[::3, ::3], expected["density"], RAW / 60)
     assert_close(found.count, expected["count"], COUNT)
 

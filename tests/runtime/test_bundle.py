@@ -11,7 +11,7 @@ from edgecount import Counter
 from edgecount.runtime.backends import onnx_runtime
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.errors import UsageError
+from edgecount.runtime.errors import ParityError, UsageError
 from edgecount.runtime.manifest import FORMAT
 from edgecount.runtime.parity import self_check
 from tests.support import ROOT
@@ -59,11 +59,15 @@ def test_a_manifest_of_format_1_opens_whole_and_survives_a_change(family, tmp_pa
     (tmp_path / "manifest.json").write_text(stored)
     bundle = Bundle.open(tmp_path)
     assert bundle.precisions == ["fp32", "fp16"] and not bundle.approximate_graphs("cpu")
-    assert bundle.count_scale(bundle.classes[0]) == 1
+    assert bundle.manifest.classes[0].count_scale == 1
     bundle.changed(lambda _: {})
     before, after = json.loads(stored), json.loads((tmp_path / "manifest.json").read_text())
     assert all(graph.pop("shortcuts") == {} for graph in after["graphs"])
     assert after["pipeline"].pop("scale", 1) == 1 and after["pipeline"].pop("least_step", 0) == 0
+    assert after["pipeline"].pop("classes_per_pass", 1) == 1
+    assert after["pipeline"].pop("competition", None) is None
+    assert [entry["name"] for entry in after["classes"]] == bundle.classes
+    after["classes"] = [entry for entry in after["classes"] if entry["embedding"]]
     assert all(entry.pop("count_scale") == 1 for entry in after["classes"])
     assert not any(entry.pop("named_at_export") for entry in after["classes"])
     assert {key: after[key] for key in before} == before | {"format": FORMAT}
@@ -95,8 +99,24 @@ def test_tiles_go_in_bounded_batches(small, monkeypatch):
 
 def test_tiles_side_by_side_come_back_in_order(crowd):
     bundle = Bundle.open(crowd)
-    with OnnxRuntimeBackend(crowd / "model.fp32.onnx", "fp32", 12, lanes=3) as backend:
-        assert self_check(backend, bundle.manifest.pipeline, bundle.reference())["logits"] < 5e-4
+    with OnnxRuntimeBackend(crowd / "model.fp32.onnx", "fp32", 12, workers=3) as backend:
+        assert self_check(backend, bundle, bundle.manifest.graphs[0])["logits"] < 5e-4
+
+
+def test_a_cpu_that_gets_batches_wrong_is_noticed_and_a_sound_one_checked_once(crowd, monkeypatch):
+    calls, run_batch = [], OnnxRuntimeBackend.run_batch
+
+    def reversed_rows(self, inputs):
+        calls.append(self)
+        return {name: values[::-1] for name, values in run_batch(self, inputs).items()}
+
+    Counter(crowd).close()
+    monkeypatch.setattr(OnnxRuntimeBackend, "run_batch", reversed_rows)
+    Counter(crowd).close()
+    assert not calls
+    monkeypatch.setattr("edgecount.runtime.backends.onnx_runtime.restricted_cores", lambda: 8)
+    with pytest.raises(ParityError, match="on onnxruntime-cpu it differs"):
+        Counter(crowd)
 
 
 @pytest.fixture
@@ -134,7 +154,10 @@ def test_onnx_runtimes_cuda_backend_is_checked_too(cuda_provider, small, caplog)
 
     assert chosen() == ("onnxruntime-cuda", "fp16")
     cuda_provider.wrong_graph = "fp16"
-    assert chosen() == ("onnxruntime-cuda", "fp32") and "falling back to FP32" in caplog.text
+    assert (
+        chosen() == ("onnxruntime-cuda", "fp32")
+        and "back to onnxruntime-cuda in fp32" in caplog.text
+    )
 
 
 def test_a_cuda_session_that_landed_on_the_cpu_is_not_called_cuda(

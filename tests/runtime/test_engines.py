@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from edgecount import Counter
-from edgecount.runtime import contest, selection
+from edgecount.runtime import autotune, selection
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import BackendError, NonFiniteError
 from tests.support import run_in_process_of_its_own
@@ -114,10 +114,42 @@ def test_faulty_engines_are_never_kept(request, gpu, edgecount, family, fault):
     assert not list(bundle.glob("*.engine"))
 
 
-def test_an_engine_that_ignores_the_text_of_later_rows_cannot_pass(small):
-    reference = Bundle.open(small).reference()
-    assert len(np.unique(reference.inputs["text"], axis=0)) == 4
-    assert len(np.unique(reference.inputs["tiles"].reshape(4, -1), axis=0)) == 4
+def first_rows_text(inputs):
+    return inputs | {"text": inputs["text"][[0] * len(inputs["text"])]}
+
+
+def first_class_only(inputs):
+    return inputs | {"text": inputs["text"][:, [0] * inputs["text"].shape[1]]}
+
+
+def first_rival_only(inputs):
+    return inputs | {"rivals": inputs["rivals"][:, :1].copy()}
+
+
+@pytest.mark.parametrize(
+    ("name", "misread"),
+    [("small", first_rows_text)]
+    + [("competing", fault) for fault in (first_rows_text, first_class_only, first_rival_only)],
+)
+def test_an_engine_that_ignores_some_texts_cannot_pass(request, gpu, edgecount, name, misread):
+    gpu.tensorrt.misreads = {"fp16": misread}
+    build = ("build", request.getfixturevalue(name), "--precision", "fp16", "--max-batch", 2)
+    edgecount(*build).assert_refused("rejected")
+    gpu.tensorrt.misreads = {}
+    assert edgecount(*build).status == 0
+
+
+def test_one_engine_takes_any_number_of_classes(stand_ins, edgecount, competing, photo):
+    def counts(**options):
+        with Counter(competing, **options) as counter:
+            every = [result.count for result in counter.count_all(photo).values()]
+            return [*every, counter.count(photo, "cars").count]
+
+    for change in ((), ("--remove", "toys")):
+        edgecount("classes", competing, *change)
+        on_gpu = counts(backend="tensorrt", precision="fp32")
+        assert on_gpu == pytest.approx(counts(backend="onnxruntime-cpu"), rel=1e-4)
+    assert stand_ins.built == ["fp32"]
 
 
 def test_a_failed_build_shows_the_builders_words(gpu, edgecount, small):
@@ -153,13 +185,13 @@ def test_a_rejection_by_0_2_1_does_not_hold(gpu, edgecount, small):
 def test_a_timing_that_lacked_an_engine_says_so_until_it_is_repeated(
     gpu, edgecount, fast_crowd, photo, monkeypatch
 ):
-    monkeypatch.setattr(contest, "_seconds_per_frame", lambda *_: 1.0)
+    monkeypatch.setattr(autotune, "_seconds_per_frame", lambda *_: 1.0)
     gpu.tensorrt.unbuildable = {"fp16", "int8"}
     assert edgecount("build", fast_crowd, "--max-batch", 1).status == 0
     gpu.tensorrt.unbuildable = set()
     outcome = count(edgecount, fast_crowd, photo)
     (warning,) = (line for line in outcome.err.splitlines() if "timed without" in line)
-    assert "the FP16 engine" in warning and "int8" in warning
+    assert "the FP16 engine" in warning and "INT8" in warning
     assert outcome.lines[0]["precision"] == "fp16"
 
     gpu.tensorrt.faults = {"int8": zeros}
@@ -285,7 +317,7 @@ from edgecount.runtime.engines.compiler import BuildSettings, compile_engine
 from edgecount.runtime.engines.library import find_rtx
 from edgecount.runtime.progress import Bar
 graph, settings = Path({str(tmp_path / "odd.onnx")!r}), BuildSettings(1, compute_capability=(8, 6))
-compile_engine(find_rtx(), graph, settings, graph.with_suffix(".timing"), Bar())
+compile_engine(find_rtx(), graph, settings, {{}}, graph.with_suffix(".timing"), Bar())
 """
     outcome = run_in_process_of_its_own(prelude=prelude)
     last = outcome.err.splitlines()[-1]

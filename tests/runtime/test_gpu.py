@@ -46,7 +46,7 @@ class TorchOnGpu:
     def __init__(self):
         self._views = {}
 
-    def enqueue(self, stream, session, inputs, outputs, fault):
+    def enqueue(self, stream, session, inputs, outputs, *_faults):
         bound = (*inputs.values(), *outputs.values())
         if bound not in self._views:
             self._views[bound] = [self._view(*tensor) for tensor in bound]
@@ -69,7 +69,7 @@ class TorchOnStandIn:
     def load(self, graph):
         return None
 
-    def enqueue(self, stream, session, inputs, outputs, fault):
+    def enqueue(self, stream, session, inputs, outputs, *_faults):
         views = [
             torch.from_numpy(self._cuda.view(*t)) for t in (*inputs.values(), *outputs.values())
         ]
@@ -87,11 +87,12 @@ def executor(request, monkeypatch):
 def open_engine(executor, width):
     trt, behaviour = make_tensorrt("11.4", executor)
     tensors = {
-        "tiles": ("INPUT", (-1, width), "UINT8"),
-        "padding": ("INPUT", (-1, 1), "INT32"),
-        "sums": ("OUTPUT", (-1, width), "FLOAT"),
+        "tiles": ("INPUT", ("batch", width), "UINT8"),
+        "padding": ("INPUT", ("batch", 1), "INT32"),
+        "sums": ("OUTPUT", ("batch", width), "FLOAT"),
     }
-    plan = json.dumps([trt.__version__, "fp32", 4, tensors]).encode() + b"\n"
+    largest = {name: (4, shape[1]) for name, (_, shape, _) in tensors.items()}
+    plan = json.dumps([trt.__version__, "fp32", largest, tensors]).encode() + b"\n"
     plan = hashlib.sha256(plan).digest() + plan
     return TensorRtBackend(trt, trt.ILogger(), plan, "fp32", "test"), behaviour
 
@@ -136,7 +137,7 @@ def test_real_fp16_keeps_the_tolerances(crowd):
     bundle = Bundle.open(crowd)
     pipeline, reference = bundle.manifest.pipeline, bundle.reference()
     *_, graphed = gpu_baselines(load_checkpoint("crowd"), pipeline, 12, reference.inputs)
-    assert self_check(graphed, pipeline, reference)["logits"] > 0
+    assert self_check(graphed, bundle, bundle.manifest.graphs[0])["logits"] > 0
 
 
 @pytest.mark.tensorrt

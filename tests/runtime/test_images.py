@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from edgecount.evaluation.scenes import generated_scene
 from edgecount.runtime.errors import PictureError
 from edgecount.runtime.images import find_pictures, read_picture, upright_size
+from edgecount.runtime.scenes import generated_scene
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.stack([GREY] * 3, axis=-1)
@@ -83,9 +83,9 @@ def test_what_is_transparent_is_white():
     assert np.asarray(read_picture(Image.new("RGBA", (2, 2), (9, 9, 9, 0)))).min() == 255
 
 
-@pytest.mark.parametrize("array", [GREY, RGB.astype(np.float32), RGB.transpose(2, 0, 1), RGB[:0]])
-def test_arrays_must_be_uint8_rgb(array):
-    with pytest.raises(PictureError, match="uint8 RGB"):
+@pytest.mark.parametrize("array", [GREY[0], RGB.astype(np.float32), RGB.transpose(2, 0, 1)])
+def test_arrays_must_be_uint8_with_their_channels_last(array):
+    with pytest.raises(PictureError, match="uint8 array of shape"):
         read_picture(array)
 
 

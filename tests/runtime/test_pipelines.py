@@ -5,12 +5,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from edgecount.models.vlcounter.family import VLCounterFamily
+from edgecount.models.vlcounter.head import to_window
+from edgecount.models.vlcounter.network import VLCounterConfig
 from edgecount.runtime.errors import PictureError
 from edgecount.runtime.families import cltr, vlcounter
-from edgecount.runtime.families.base import Found
 from edgecount.runtime.families.cltr import CltrPipeline
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
+from edgecount.runtime.results import Found
 from tests.support import assert_close
+
+
+def count(pipeline, image, run):
+    tiles = pipeline.cut(image)
+    return pipeline.decode(tiles, run(tiles.inputs), run=run)
+
 
 sides = st.integers(1, 1500)
 
@@ -49,7 +58,7 @@ def test_cltr_tiles_hold_every_pixel_once(width, height):
 @given(st.integers(40, 3000), st.integers(40, 3000), st.floats(0.2, 0.8), st.floats(0.2, 0.8))
 def test_cltr_points_come_back_in_the_originals_pixels(width, height, across, down):
     x, y = int(across * width), int(down * height)
-    found = CltrPipeline(max_side=1000).count(dots((width, height), [(x, y)], 1), brightest_spot)
+    found = count(CltrPipeline(max_side=1000), dots((width, height), [(x, y)], 1), brightest_spot)
     # A dot on a seam is seen by up to four tiles.
     assert 1 <= found.count <= 4
     assert (
@@ -91,14 +100,14 @@ def twenty_queries(inputs):
 def test_a_full_tile_is_counted_again_at_a_finer_scale():
     crowded = [(x, y) for x in range(160, 400, 32) for y in range(16, 256, 32)]
     image = dots((400, 256), [(20, 30), *crowded], 1)
-    found = CltrPipeline().count(image, twenty_queries)
+    found = count(CltrPipeline(), image, twenty_queries)
     assert_close(
         np.array(sorted(found.points[:, :2].round(1).tolist())),
         np.add([(20, 30), *crowded], 0.5),
         0.3,
     )
     assert not found.may_be_low
-    once = cltr.PROTOCOLS["nwpu"].count(image, twenty_queries)
+    once = count(cltr.PROTOCOLS["nwpu"], image, twenty_queries)
     assert (once.count, once.may_be_low, once.full_boxes) == (21, True, ((144, 0, 400, 256),))
 
 
@@ -107,13 +116,13 @@ def test_a_tile_that_stays_full_is_located_in_the_original(factor):
     # 64 heads in a square of 64 pixels, which fills a tile after two doublings.
     crowded = np.mgrid[276:336:8, 68:128:8].reshape(2, -1).T
     image = dots((400 * factor, 256 * factor), np.vstack([crowded, (20, 30)]) * factor, factor)
-    found = CltrPipeline(scale=1 / factor).count(image, twenty_queries)
+    found = count(CltrPipeline(scale=1 / factor), image, twenty_queries)
     assert (found.count, found.may_be_low) == (21, True)
     assert_close(found.full_boxes, factor * np.array([(272, 64, 336, 128)]), 1e-9)
 
 
 def test_a_count_scale_keeps_the_doubt():
-    found = Found(4, density=np.ones((2, 2), np.float32), full_boxes=((0, 0, 2, 2),)).scaled(2)
+    found = Found(4, make_density=lambda: np.ones((2, 2)), full_boxes=((0, 0, 2, 2),)).scaled(2)
     assert (found.count, found.may_be_low) == (8, True)
 
 
@@ -126,7 +135,7 @@ def test_vlcounter_windows_blend_back_into_the_picture(width, height):
     image, pipeline = noise(width, height), VLCounterPipeline()
     size = pipeline.resized_size(image.size)
     assert min(size) == 384 and max(size) % 16 == 0 and (size[0] - size[1]) * (width - height) >= 0
-    found = pipeline.count(image, brightness)
+    found = count(pipeline, image, brightness)
     assert_close(
         found.density, np.asarray(image.resize(size, Image.Resampling.BILINEAR))[..., 0], 1e-3
     )
@@ -141,9 +150,28 @@ def test_later_windows_weigh_more_along_either_side(size):
             * np.float32([60, 120, 240])[:, None, None]
         }
 
-    density = VLCounterPipeline().count(noise(*size), numbered).density
+    density = count(VLCounterPipeline(), noise(*size), numbered).density
     along = density[0] if size[0] > size[1] else density[:, 0]
     assert along[::128].tolist() == [1, 1.5, 1 / 4 + 2 / 4 + 4 / 2, 3, 4]
+
+
+@given(st.integers(50, 900), st.integers(50, 900))
+def test_coarse_windows_count_and_blend_as_the_networks_own_enlargement_does(width, height):
+    tiles = VLCounterPipeline().cut(noise(width, height))
+    coarse = torch.rand(len(tiles.origins), 2, 48, 48, generator=torch.manual_seed(0))
+    enlarged = VLCounterPipeline().decode(tiles, {"density": to_window(coarse)[:, 1].numpy()})
+    found = VLCounterPipeline(classes_per_pass=8).decode(tiles, {"density": coarse.numpy()}, 1)
+    assert found.count == pytest.approx(enlarged.count, rel=1e-5)
+    assert_close(found.density, enlarged.density, 1e-6)
+
+
+def test_a_class_loses_the_places_where_it_is_behind_but_less_among_many():
+    pipeline = VLCounterFamily().pipeline(VLCounterConfig(spt=False, stages=2, cosine=True), None)
+    lead = np.float32([0, -0.05]).repeat(12) * np.ones((1, 1, 24, 1), np.float32)
+    outputs = {"density": np.full((1, 1, 48, 48), 60, np.float32), "lead": lead}
+    few, many = (pipeline.among(n).decode(pipeline.cut(noise(99, 99)), outputs) for n in (2, 200))
+    assert_close(few.density[0, [0, 180, 260, 383]], [1, 1, 0, 0], 1e-5)
+    assert_close(many.density, np.ones((384, 384)), 1e-5)
 
 
 def test_the_car_park_protocol():
@@ -176,4 +204,4 @@ def test_cheaper_tilings_still_cover_every_pixel(shortcut, width, height):
         assert len(inputs["tiles"]) == pipeline.tile_count((width, height))
         return {"density": np.full((len(inputs["tiles"]), 384, 384), 60, np.float32)}
 
-    assert (pipeline.count(noise(width, height), even).density == 1).all()
+    assert (count(pipeline, noise(width, height), even).density == 1).all()

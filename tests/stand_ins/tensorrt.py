@@ -40,6 +40,8 @@ class Behaviour:
     builds: list = field(default_factory=list)
     faults: dict = field(default_factory=dict)
     """Per kind of engine, a function from right outputs to wrong ones; None writes nothing."""
+    misreads: dict = field(default_factory=dict)
+    """Per kind of engine, a function from its inputs to those that it computes with."""
     unbuildable: set = field(default_factory=set)
     capturable: bool = True
     alive: weakref.WeakSet = field(default_factory=weakref.WeakSet)
@@ -55,11 +57,11 @@ class OnnxExecutor:
     def load(self, graph):
         return onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
 
-    def enqueue(self, stream, session, inputs, outputs, fault):
+    def enqueue(self, stream, session, inputs, outputs, fault, misread):
         """`inputs` and `outputs` map names to (address, shape, dtype)."""
 
         def work():
-            feeds = {name: self._cuda.view(*bound) for name, bound in inputs.items()}
+            feeds = misread({name: self._cuda.view(*bound) for name, bound in inputs.items()})
             results = fault(dict(zip(outputs, session.run(list(outputs), feeds), strict=True)))
             for name, values in (results or {}).items():
                 self._cuda.view(*outputs[name])[:] = values
@@ -117,6 +119,7 @@ def _add_network(bindings):
             tensor = info.type.tensor_type
             self._name = info.name
             self._shape = tuple(dim.dim_value or -1 for dim in tensor.shape.dim)
+            self._axes = [dim.dim_value or dim.dim_param for dim in tensor.shape.dim]
             name = onnx.TensorProto.DataType.Name(tensor.elem_type)
             self._dtype = trt.DataType[{"FLOAT16": "HALF"}.get(name, name)]
 
@@ -178,7 +181,7 @@ def _add_builder(bindings, behaviour, always_strong):
             self._shapes = {}
 
         def set_shape(self, input, min, opt, max):
-            assert min[0] == 1 <= opt[0] <= max[0] and min[1:] == opt[1:] == max[1:]
+            assert min[0] == 1 and all(a <= b <= c for a, b, c in zip(min, opt, max, strict=True))
             self._shapes[input] = max
 
     @bindings.add_class
@@ -248,11 +251,11 @@ def _add_builder(bindings, behaviour, always_strong):
                 self._logger.log(trt.Logger.ERROR, "Could not find any implementation for node")
                 return None
             tensors = {
-                tensor.name: (mode, tensor.shape, tensor.dtype.name)
+                tensor.name: (mode, tensor._axes, tensor.dtype.name)
                 for mode, side in (("INPUT", network._inputs), ("OUTPUT", network._outputs))
                 for tensor in side
             }
-            header = json.dumps([trt.__version__, build.kind, build.max_batch, tensors])
+            header = json.dumps([trt.__version__, build.kind, config._profile._shapes, tensors])
             plan = header.encode() + b"\n" + network._graph
             return trt.IHostMemory(hashlib.sha256(plan).digest() + plan)
 
@@ -282,7 +285,7 @@ def _add_runtime(bindings, behaviour, executor):
     class IExecutionContext:
         def __init__(self, engine):
             self._engine = weakref.proxy(engine)
-            self._rows, self._addresses = {}, {}
+            self._shapes, self._lengths, self._addresses = {}, {}, {}
             self._has_scratch = self._has_run = self._captured = False
             behaviour.alive.add(self)
 
@@ -291,9 +294,15 @@ def _add_runtime(bindings, behaviour, executor):
 
         def set_input_shape(self, name, shape):
             assert not self._captured, "this would invalidate the captured graph"
-            self._rows[name] = shape[0]
-            expected = self._engine.get_tensor_shape(name)[1:]
-            return tuple(shape[1:]) == expected and 1 <= shape[0] <= self._engine._max_batch
+            self._shapes[name] = shape
+            least, _, most = self._engine.get_tensor_profile_shape(name, 0)
+            for axis, size in zip(self._engine._tensors[name][1], shape, strict=True):
+                assert self._lengths.setdefault(axis, size) == size, "axes of one name must agree"
+            return all(a <= b <= c for a, b, c in zip(least, shape, most, strict=True))
+
+        def get_tensor_shape(self, name):
+            axes = self._engine._tensors[name][1]
+            return tuple(self._lengths[axis] if isinstance(axis, str) else axis for axis in axes)
 
         def set_tensor_address(self, name, memory):
             self._addresses[name] = memory
@@ -308,16 +317,17 @@ def _add_runtime(bindings, behaviour, executor):
                 self._captured = True
             self._has_run = True
             engine, sides = self._engine, {"INPUT": {}, "OUTPUT": {}}
-            (rows,) = set(self._rows.values())
-            for name, (mode, shape, dtype) in engine._tensors.items():
-                sides[mode][name] = (self._addresses[name], (rows, *shape[1:]), _DTYPES[dtype])
-            assert sides["INPUT"].keys() == self._rows.keys()
+            for name, (mode, _, dtype) in engine._tensors.items():
+                shape = self.get_tensor_shape(name)
+                sides[mode][name] = (self._addresses[name], shape, _DTYPES[dtype])
+            assert sides["INPUT"].keys() == self._shapes.keys()
             kind = engine._kind
 
             def fault(outputs):
                 return behaviour.faults.get(kind, dict)(outputs)
 
-            executor.enqueue(stream_handle, engine._session, sides["INPUT"], sides["OUTPUT"], fault)
+            misread = behaviour.misreads.get(kind, dict)
+            executor.enqueue(stream_handle, engine._session, *sides.values(), fault, misread)
             return True
 
     @bindings.add_class
@@ -325,8 +335,8 @@ def _add_runtime(bindings, behaviour, executor):
         num_io_tensors = property(lambda self: len(self._tensors))
         device_memory_size_v2 = _SCRATCH
 
-        def __init__(self, kind, max_batch, tensors, graph):
-            self._kind, self._max_batch, self._tensors = kind, max_batch, tensors
+        def __init__(self, kind, largest, tensors, graph):
+            self._kind, self._largest, self._tensors = kind, largest, tensors
             self._session = executor.load(graph)
             behaviour.alive.add(self)
 
@@ -336,15 +346,12 @@ def _add_runtime(bindings, behaviour, executor):
         def get_tensor_mode(self, name):
             return trt.TensorIOMode[self._tensors[name][0]]
 
-        def get_tensor_shape(self, name):
-            return tuple(self._tensors[name][1])
-
         def get_tensor_dtype(self, name):
             return trt.DataType[self._tensors[name][2]]
 
         def get_tensor_profile_shape(self, name, profile_index):
-            row = self.get_tensor_shape(name)[1:]
-            return [(1, *row), (self._max_batch, *row), (self._max_batch, *row)]
+            least = [1 if isinstance(axis, str) else axis for axis in self._tensors[name][1]]
+            return [least, self._largest[name], self._largest[name]]
 
         def create_execution_context(self, strategy):
             assert strategy == trt.ExecutionContextAllocationStrategy.USER_MANAGED

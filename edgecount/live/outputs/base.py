@@ -9,15 +9,13 @@ from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from edgecount.live.readings import Reading
 from edgecount.live.site import CameraSettings, Zone
-from edgecount.runtime.drawing import draw_found
 from edgecount.runtime.errors import first_line
-from edgecount.runtime.families.base import Found
+from edgecount.runtime.images import Pixels
+from edgecount.runtime.results import Result
 
 _HUNG_S = 5.0
 # An output that loses every other reading must not pass for healthy half the time.
@@ -28,12 +26,12 @@ _SETTLE_S = 3.0
 class View:
     """The frame behind a reading."""
 
-    pixels: NDArray[np.uint8]
-    found: Found
+    pixels: Pixels
+    result: Result
     settings: CameraSettings
 
-    def drawn(self, class_name: str) -> Image.Image:
-        image = draw_found(Image.fromarray(self.pixels), self.found, class_name)
+    def drawn(self) -> Image.Image:
+        image = self.result.draw(self.pixels)
         pen = ImageDraw.Draw(image)
         for shape in (*self.settings.zones, *self.settings.masks):
             corners = [(x * image.width, y * image.height) for x, y in shape.polygon]

@@ -10,12 +10,12 @@ from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from edgecount.live.camera_counter import CameraCounter
 from edgecount.live.outputs.base import QueuedOutput, View
 from edgecount.live.outputs.claim import BEAT_S, Claim, Standing
 from edgecount.live.outputs.topics import Topics
 from edgecount.live.readings import Reading
 from edgecount.live.site import MqttSettings
-from edgecount.live.station import Station
 from edgecount.runtime.errors import SiteError, first_line
 
 # The broker sends the last will after 1.5 times this long without a word.
@@ -36,11 +36,11 @@ class MqttOutput(QueuedOutput):
     name = "mqtt"
     capacity = 200
 
-    def __init__(self, settings: MqttSettings, stations: list[Station]) -> None:
+    def __init__(self, settings: MqttSettings, counters: list[CameraCounter]) -> None:
         super().__init__()
-        self._settings, self._stations = settings, stations
+        self._settings, self._counters = settings, counters
         self._topics = Topics(settings)
-        self._available = {station.camera.name: False for station in stations}
+        self._available = {counter.camera.name: False for counter in counters}
         self._claim = Claim()
         # Guards the claim, and keeps what is retained in step with what is known.
         self._lock = threading.Lock()
@@ -167,10 +167,10 @@ class MqttOutput(QueuedOutput):
         if standing is Standing.SHARED:
             self._publish(self._topics.status, "offline", retain=True)
         elif standing is Standing.ALONE:
-            for station in self._stations:
-                for message in self._topics.discovery(station) if self._settings.discovery else ():
+            for counter in self._counters:
+                for message in self._topics.discovery(counter) if self._settings.discovery else ():
                     self._publish(*message, retain=True)
-                self._publish_availability(station.camera.name)
+                self._publish_availability(counter.camera.name)
             self._publish(self._topics.status, "online", retain=True)
         self._announced = standing
 

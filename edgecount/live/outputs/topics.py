@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from edgecount import __version__
+from edgecount.live.camera_counter import CameraCounter
 from edgecount.live.outputs.base import slug
 from edgecount.live.readings import Reading
 from edgecount.live.site import MqttSettings
-from edgecount.live.station import Station
 
 _LEAST_EXPIRY_S = 300
 
@@ -41,9 +41,9 @@ class Topics:
         for alert, is_on in reading.alerts.items():
             yield f"{base}/alerts/{slug(alert)}", {True: "ON", False: "OFF", None: "None"}[is_on]
 
-    def discovery(self, station: Station) -> Iterator[Message]:
-        camera = station.camera
-        for name in station.classes:
+    def discovery(self, counter: CameraCounter) -> Iterator[Message]:
+        camera = counter.camera
+        for name in counter.classes:
             # What is later removed from the site must not keep its last value for ever.
             expiry = {"expire_after": max(_LEAST_EXPIRY_S, round(3 / (camera.settings.rate or 1)))}
             number = {"state_class": "measurement", "suggested_display_precision": 0, **expiry}
@@ -55,7 +55,7 @@ class Topics:
             for zone in camera.settings.zones:
                 topic = f"{base}/zones/{slug(zone.name)}"
                 yield self._entity(camera.name, "sensor", f"{name} in {zone.name}", topic, number)
-            for alert in (state.alert.name for state in station.alerts[name]):
+            for alert in (state.alert.name for state in counter.alerts[name]):
                 topic, kind = f"{base}/alerts/{slug(alert)}", {"device_class": "problem", **expiry}
                 yield self._entity(camera.name, "binary_sensor", alert, topic, kind)
 

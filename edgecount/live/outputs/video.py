@@ -50,7 +50,7 @@ class VideoOutput(QueuedOutput):
         file = self._files[key]
         try:
             # Black while unavailable, or a player would go on showing the last count.
-            file.add(view.drawn(reading.class_name) if view else Image.new("RGB", file.size), clock)
+            file.add(view.drawn() if view else Image.new("RGB", file.size), clock)
         except av.FFmpegError:
             del self._files[key]
             raise

@@ -1,6 +1,5 @@
 """A URL that gives one picture per request."""
 
-import io
 import math
 import re
 import time
@@ -10,13 +9,12 @@ from itertools import islice
 
 import av
 import numpy as np
-from PIL import Image
 
 from edgecount.live.frames import Frame
 from edgecount.live.site import CameraSettings
 from edgecount.live.sources.http_body import Body
 from edgecount.live.sources.jpeg_stream import MAX_PICTURE_BYTES, START, split_jpegs
-from edgecount.runtime.errors import PictureError, SourceError
+from edgecount.runtime.errors import SourceError, UndecodableError
 from edgecount.runtime.images import read_picture
 
 _DEFAULT_RATE = 2.0
@@ -51,10 +49,7 @@ def polled_frames(camera: CameraSettings, first: Body) -> Generator[Frame, None,
 def _frame_of(contents: bytes) -> Frame:
     arrived = time.monotonic()
     try:
-        with Image.open(io.BytesIO(contents)) as image:
-            pixels = np.asarray(read_picture(image))
-    except PictureError:
-        raise
-    except Exception:  # What a decoder raises depends on where the damage is.
+        pixels = np.asarray(read_picture(contents))
+    except UndecodableError:
         raise SourceError(_NO_PICTURE) from None
     return Frame(av.VideoFrame.from_ndarray(pixels), arrived)

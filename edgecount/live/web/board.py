@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from edgecount.live.camera_counter import CameraCounter
 from edgecount.live.outputs.base import Output, View
 from edgecount.live.readings import Reading
-from edgecount.live.station import Station
 
 HISTORY_S = 600
 
@@ -14,7 +14,7 @@ HISTORY_S = 600
 class Panel:
     """One class on one camera."""
 
-    station: Station
+    counter: CameraCounter
     class_name: str
     latest: tuple[Reading, View | None] | None = None
     """The frame is in memory only, and goes when the camera is unavailable."""
@@ -32,10 +32,10 @@ class Panel:
 class Board(Output):
     name = "board"
 
-    def __init__(self, stations: list[Station]) -> None:
-        self.stations = stations
-        self.panels = [Panel(station, name) for station in stations for name in station.classes]
-        self._by_name = {(p.station.camera.name, p.class_name): p for p in self.panels}
+    def __init__(self, counters: list[CameraCounter]) -> None:
+        self.counters = counters
+        self.panels = [Panel(counter, name) for counter in counters for name in counter.classes]
+        self._by_name = {(p.counter.camera.name, p.class_name): p for p in self.panels}
 
     def offer(self, reading: Reading, view: View | None) -> None:
         panel = self._by_name[reading.camera, reading.class_name]
@@ -43,6 +43,6 @@ class Board(Output):
         if reading.problem or not panel.history or abs(reading.time - panel.history[-1][0]) >= 1:
             panel.history.append((reading.time, reading.count))
 
-    def is_counting(self, station: Station) -> bool:
-        name = station.camera.name
-        return all(self._by_name[name, class_name].counted for class_name in station.classes)
+    def is_counting(self, counter: CameraCounter) -> bool:
+        name = counter.camera.name
+        return all(self._by_name[name, class_name].counted for class_name in counter.classes)

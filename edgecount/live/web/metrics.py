@@ -70,9 +70,9 @@ class Metrics(Collector):
                 ("reconnects", "Attempts to connect again."),
             )
         )
-        for station in self._board.stations:
-            camera, labels = station.camera, [printable(station.camera.name)]
-            up.add_metric(labels, self._board.is_counting(station))
+        for counter in self._board.counters:
+            camera, labels = counter.camera, [printable(counter.camera.name)]
+            up.add_metric(labels, self._board.is_counting(counter))
             if camera.last_frame is not None:
                 age.add_metric(labels, time.monotonic() - camera.last_frame)
             frames.add_metric(labels, camera.frames)

@@ -70,7 +70,7 @@ def make_app(settings: WebSettings, board: Board, metrics: Metrics, outputs: lis
         latest = board.panels[number].latest if number < len(board.panels) else None
         if latest is None or latest[1] is None:
             abort(404)
-        image, encoded = latest[1].drawn(latest[0].class_name), io.BytesIO()
+        image, encoded = latest[1].drawn(), io.BytesIO()
         image.thumbnail(_LARGEST_PICTURE)
         image.save(encoded, "JPEG", quality=80)
         return Response(encoded.getvalue(), mimetype="image/jpeg")
@@ -81,7 +81,7 @@ def make_app(settings: WebSettings, board: Board, metrics: Metrics, outputs: lis
 
     @app.get(HEALTH_PATH)
     def health() -> tuple[Response, int]:
-        cameras, counting = len(board.stations), sum(map(board.is_counting, board.stations))
+        cameras, counting = len(board.counters), sum(map(board.is_counting, board.counters))
         needed = request.args.get("need", cameras, type=int)
         # Names alone: this needs no token, and a fault may hold a path or a host.
         failing = [output.name for output in outputs if output.fault]
@@ -121,7 +121,7 @@ def _admit(settings: WebSettings) -> Any:
 def _describe(panel: Panel) -> dict[str, Any]:
     latest = panel.latest
     return {
-        "camera": panel.station.camera.name,
+        "camera": panel.counter.camera.name,
         "class": panel.class_name,
         "reading": latest[0].as_line() if latest else None,
         "history": list(panel.history),

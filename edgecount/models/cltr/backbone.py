@@ -1,4 +1,7 @@
-"""ResNet with torchvision's key names and frozen BatchNorm, cut off at a chosen stride."""
+"""ResNet with torchvision's key names and frozen BatchNorm, cut off at a chosen stride.
+
+It is not torchvision's own, so that a Jetson with NVIDIA's torch alone has a PyTorch baseline.
+"""
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -28,10 +31,10 @@ class ResidualBlock(nn.Module):
             )
 
     def forward(self, x: Tensor) -> Tensor:
-        shortcut = self.downsample(x)
+        skip = self.downsample(x)
         for number in range(1, self.depth + 1):
             x = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(x))
-            x = F.relu(x + shortcut if number == self.depth else x, inplace=True)
+            x = F.relu(x + skip if number == self.depth else x, inplace=True)
         return x
 
 

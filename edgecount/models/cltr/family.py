@@ -41,7 +41,7 @@ class CltrFamily(Family):
     def build(self, config: CltrConfig) -> Cltr:
         return Cltr(config)
 
-    def pipeline(self, threshold: float | None) -> CltrPipeline:
+    def pipeline(self, config: CltrConfig, threshold: float | None) -> CltrPipeline:
         return CltrPipeline(threshold=threshold or AUTHORS_THRESHOLD)
 
     def recognises(self, weights: Weights) -> bool:

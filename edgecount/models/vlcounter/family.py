@@ -11,8 +11,12 @@ from edgecount.models.layers import normalise
 from edgecount.models.vlcounter.image_tower import GRID
 from edgecount.models.vlcounter.network import VLCounter, VLCounterConfig
 from edgecount.runtime.families.base import Pipeline
-from edgecount.runtime.families.vlcounter import PROTOCOLS, VLCounterPipeline
+from edgecount.runtime.families.vlcounter import PROTOCOLS, Competition, VLCounterPipeline
 
+# Chosen on the validation photos, for the fewest wrong counts at 5% more error at most.
+_COMPETITION = Competition(
+    losing_lead=0.04, nearby_cells=2.5, shares=(0.2, 0.5), allowance=(13, 0.025)
+)
 # Second names for the last block's attention, and a norm that is never applied.
 _UNUSED = ("v_enc.attn.", "decoder.4.gn.")
 _OUR_PREFIXES = {
@@ -38,12 +42,20 @@ class VLCounterFamily(Family):
     name = "vlcounter"
     config_type = VLCounterConfig
     protocols = PROTOCOLS
+    has_unsteady_tiles = True
 
     def build(self, config: VLCounterConfig) -> VLCounter:
         return VLCounter(config)
 
-    def pipeline(self, threshold: float | None) -> VLCounterPipeline:
-        return VLCounterPipeline()
+    def pipeline(self, config: VLCounterConfig, threshold: float | None) -> VLCounterPipeline:
+        if config.tower_sees_text:
+            return VLCounterPipeline()
+        return VLCounterPipeline(
+            # The head's memory grows fourfold with each stage.
+            classes_per_pass=32 if config.stages == 2 else 8,
+            # Only our own recipe trains cosines, which can be compared from class to class.
+            competition=_COMPETITION if config.cosine else None,
+        )
 
     def recognises(self, weights: Weights) -> bool:
         return "v_enc.conv1.weight" in weights
@@ -81,7 +93,8 @@ class VLCounterFamily(Family):
     def run(self, network: VLCounter, pipeline: Pipeline, inputs: Weights) -> Weights:
         dtype = network.tower.proj.dtype
         pixels = normalise(inputs["tiles"], pipeline.mean, pipeline.std)
-        outputs: Weights = network(pixels.to(dtype), inputs["text"].to(dtype))._asdict()
+        texts = (inputs[name].to(dtype) for name in ("text", "rivals") if name in inputs)
+        outputs: Weights = network(pixels.to(dtype), *texts)._asdict()
         return outputs
 
 

@@ -7,10 +7,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from edgecount.models.vlcounter.image_tower import GRID, TEXT_WIDTH, TowerOutput, unit
-from edgecount.runtime.families.vlcounter import WINDOW
+from edgecount.runtime.families.vlcounter import WINDOW, gaussian_blur
 
 CHANNELS = 64
 GROUPS = 8
+# Classes compete by their counting maps, blurred with this deviation in cells.
+_LEAD_BLUR = 1.0
+
+
+class SeveralClasses(NamedTuple):
+    """Each is (batch, classes, side, side)."""
+
+    density: Tensor
+    """At the last stage's resolution. Enlarged to the window, it is a `HeadOutput`'s."""
+    counting_map: Tensor
+    lead: Tensor
 
 
 class HeadOutput(NamedTuple):
@@ -35,6 +46,21 @@ def to_window(x: Tensor) -> Tensor:
 
 def repeat_cells(x: Tensor, factor: int) -> Tensor:
     return F.interpolate(x, scale_factor=factor, mode="nearest")
+
+
+def per_class(maps: Tensor, batch: int) -> Tensor:
+    """(batch * classes, 1, side, side) -> (batch, classes, side, side)."""
+    return maps.reshape(batch, -1, int(maps.shape[2]), int(maps.shape[3]))
+
+
+def lead_blur() -> Tensor:
+    return torch.from_numpy(gaussian_blur(_LEAD_BLUR))
+
+
+def lead_over(maps: Tensor, rival_maps: Tensor, batch: int, blur: Tensor) -> Tensor:
+    """(batch, classes, 24, 24): each smoothed counting map less the greatest of the rivals'."""
+    own, rivals = (per_class(blur @ each @ blur.T, batch) for each in (maps, rival_maps))
+    return own - rivals.amax(dim=1, keepdim=True)
 
 
 class Stage(nn.Module):
@@ -108,3 +134,18 @@ class Head(nn.Module):
         else:
             density = self.output(to_window(x))
         return HeadOutput(density[:, 0].float(), counting_map[:, 0].float())
+
+    def for_several(self, features: TowerOutput, text: Tensor, rivals: Tensor) -> SeveralClasses:
+        """`text` is (batch, classes, 512) and `rivals` (batch, any, 512)."""
+        batch, classes = text.shape[:2]
+        patches, skips = (each.repeat_interleave(classes, dim=0) for each in features)
+        visual, counting_map = self.compare(patches, text.flatten(0, 1))
+        density = self.output(self.decode(visual, counting_map, skips))
+        sides = (self.t_proj(rivals), self.v_proj(features.patches))
+        keys, seen = map(unit, sides) if self.cosine else sides
+        rival_maps = self.lat((keys @ seen.transpose(1, 2)).reshape(-1, 1, GRID, GRID))
+        return SeveralClasses(
+            per_class(F.relu(density) if self.rectified else density, batch).float(),
+            per_class(counting_map, batch).float(),
+            lead_over(counting_map.float(), rival_maps.float(), batch, lead_blur().to(text.device)),
+        )

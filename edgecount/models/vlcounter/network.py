@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from torch import Tensor, nn
 
-from edgecount.models.vlcounter.head import Head, HeadOutput
+from edgecount.models.vlcounter.head import Head, HeadOutput, SeveralClasses
 from edgecount.models.vlcounter.image_tower import HEAD_SIZE, ImageTower, Prompts
 
 
@@ -26,6 +26,10 @@ class VLCounterConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Compare patch and text by their cosine, as in the paper, not by their dot product."""
     rectified: bool = False
     """Clamp the density at zero, so that an empty background adds exactly nothing."""
+
+    @property
+    def tower_sees_text(self) -> bool:
+        return self.spt and self.prompts_see_text
 
 
 def new_head(config: VLCounterConfig) -> Head:
@@ -48,6 +52,14 @@ class VLCounter(nn.Module):
         self.tower = ImageTower(config.width, config.blocks, prompts)
         self.head = new_head(config)
 
-    def forward(self, pixels: Tensor, text: Tensor) -> HeadOutput:
-        """pixels is normalised RGB (batch, 3, 384, 384), text the embeddings t (batch, 512)."""
-        return self.head(self.tower(pixels, text), text)
+    def forward(
+        self, pixels: Tensor, text: Tensor, rivals: Tensor | None = None
+    ) -> HeadOutput | SeveralClasses:
+        """pixels is normalised RGB (batch, 3, 384, 384), text the embeddings t (batch, 512).
+
+        With `rivals`, `text` has a second axis of classes, which share one run of the tower.
+        """
+        if rivals is None:
+            return self.head(self.tower(pixels, text), text)
+        assert not self.config.tower_sees_text
+        return self.head.for_several(self.tower(pixels, text[:, 0]), text, rivals)

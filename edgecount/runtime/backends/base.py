@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edgecount.runtime.errors import NonFiniteError
-from edgecount.runtime.families.base import Run, Tensors, join_rows, take_rows
+from edgecount.runtime.families.base import Tensors, join_rows, take_rows
 from edgecount.runtime.manifest import Shortcuts
 
 _Self = TypeVar("_Self", bound="Backend")
@@ -21,9 +20,7 @@ class Backend(ABC):
     device: str
     max_batch: int
     shortcuts = Shortcuts()
-    """Those of its graph. The caller has to apply the tiling's."""
-    stands_in_for: tuple[str, ...] = ()
-    """The better engines that failed this time for a reason that may pass."""
+    """Those of its graph, whose tiling a `Predictor` takes over."""
 
     @abstractmethod
     def run_batch(self, inputs: Tensors) -> Tensors:
@@ -47,14 +44,6 @@ class Backend(ABC):
                     "so there is no count"
                 )
         return outputs
-
-    def for_class(self, embedding: NDArray[np.float32] | None) -> Run:
-        """`run`, with this class embedding (512,) as every row's `text`, if there is one."""
-        if embedding is None:
-            return self.run
-        return lambda inputs: self.run(
-            inputs | {"text": np.tile(embedding, (len(inputs["tiles"]), 1))}
-        )
 
     def __str__(self) -> str:
         how = f"{self.precision}, {self.shortcuts}" if self.shortcuts else self.precision

@@ -1,6 +1,7 @@
 """The few CUDA runtime calls that engines need, each with its status checked."""
 
 import ctypes
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -75,6 +76,10 @@ class Buffer:
     host: NDArray[Any]
     device: int
 
+    def start(self, shape: tuple[int, ...]) -> "Buffer":
+        """A smaller tensor in the same memory."""
+        return Buffer(self.host.reshape(-1)[: math.prod(shape)].reshape(shape), self.device)
+
 
 class Stream:
     """A CUDA stream with the memory and the graphs that are used on it."""
@@ -102,14 +107,14 @@ class Stream:
         memory = (ctypes.c_byte * size).from_address(int(address))
         return Buffer(np.frombuffer(memoryview(memory), dtype).reshape(shape), self.allocate(size))
 
-    def upload(self, buffer: Buffer, rows: int) -> None:
+    def upload(self, buffer: Buffer) -> None:
         kind = self._cuda.cudaMemcpyKind.cudaMemcpyHostToDevice
-        host = buffer.host[:rows]
+        host = buffer.host
         call("cudaMemcpyAsync", buffer.device, host.ctypes.data, host.nbytes, kind, self._stream)
 
-    def download(self, buffer: Buffer, rows: int) -> None:
+    def download(self, buffer: Buffer) -> None:
         kind = self._cuda.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        host = buffer.host[:rows]
+        host = buffer.host
         call("cudaMemcpyAsync", host.ctypes.data, buffer.device, host.nbytes, kind, self._stream)
 
     def synchronise(self) -> None:

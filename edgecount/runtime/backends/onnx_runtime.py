@@ -29,7 +29,7 @@ from edgecount.runtime.hardware import is_jetson, processor_name, restricted_cor
 CPU = "onnxruntime-cpu"
 CUDA = "onnxruntime-cuda"
 
-_LEAST_TILES_PER_LANE = 3
+_LEAST_TILES_PER_WORKER = 3
 _CUDA_PROVIDER = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
 _PRINT_PROVIDERS = (
@@ -59,9 +59,9 @@ def version() -> str:
 
 class OnnxRuntimeBackend(Backend):
     def __init__(
-        self, graph: Path, precision: str, max_batch: int, cuda: bool = False, lanes: int = 1
+        self, graph: Path, precision: str, max_batch: int, cuda: bool = False, workers: int = 1
     ) -> None:
-        """With several `lanes`, that many tiles run side by side, each on one thread."""
+        """With several `workers`, that many tiles run side by side, each on one thread."""
         self.name = CUDA if cuda else CPU
         self.device = probe_cuda() if cuda else probe_cpu()
         self.precision = precision
@@ -74,7 +74,7 @@ class OnnxRuntimeBackend(Backend):
         options = onnxruntime.SessionOptions()
         # Failures come back as exceptions, which say the same once.
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = 1 if lanes > 1 else restricted_cores() or 0
+        options.intra_op_num_threads = 1 if workers > 1 else restricted_cores() or 0
         # Otherwise its threads keep every core busy while the next picture is being decoded.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # TF32 is on by default, and would make "fp32" as coarse as FP16.
@@ -92,13 +92,13 @@ class OnnxRuntimeBackend(Backend):
                 self._explain("ONNX Runtime cannot load its CUDA and cuDNN libraries")
             )
         self._outputs = [output.name for output in self._session.get_outputs()]
-        self._lanes = ThreadPoolExecutor(lanes) if lanes > 1 else None
+        self._workers = ThreadPoolExecutor(workers) if workers > 1 else None
 
     def run_batch(self, inputs: Tensors) -> Tensors:
-        if self._lanes is None:
+        if self._workers is None:
             return self._run(inputs)
         rows = [take_rows(inputs, [row]) for row in range(len(inputs["tiles"]))]
-        return join_rows(list(self._lanes.map(self._run, rows)))
+        return join_rows(list(self._workers.map(self._run, rows)))
 
     def _run(self, inputs: Tensors) -> Tensors:
         feeds = {name: np.ascontiguousarray(values) for name, values in inputs.items()}
@@ -112,16 +112,20 @@ class OnnxRuntimeBackend(Backend):
         return "; ".join([failure, *causes])
 
     def close(self) -> None:
-        if self._lanes:
-            self._lanes.shutdown()
+        if self._workers:
+            self._workers.shutdown()
         self._session = None
+
+
+def usable_cores() -> int:
+    return restricted_cores() or os.cpu_count() or 1
 
 
 def open_on_cpu(graph: Path, precision: str, max_batch: int) -> OnnxRuntimeBackend:
     """A tile per core beats all cores per tile, but only for a family with tiles to spare."""
-    cores = restricted_cores() or os.cpu_count() or 1
-    if 1 < cores <= max_batch / _LEAST_TILES_PER_LANE:
-        return OnnxRuntimeBackend(graph, precision, max_batch, lanes=cores)
+    cores = usable_cores()
+    if 1 < cores <= max_batch / _LEAST_TILES_PER_WORKER:
+        return OnnxRuntimeBackend(graph, precision, max_batch, workers=cores)
     # On a few cores, a larger batch would only take memory.
     return OnnxRuntimeBackend(graph, precision, min(max_batch, max(cores // 2, 1)))
 

@@ -1,12 +1,11 @@
 """Where a bundle's engines are kept, and under which names."""
 
-import hashlib
-import os
 import re
+from itertools import product
 from pathlib import Path
 
 from edgecount.runtime.backends.cuda import Gpu
-from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.bundle import Bundle, short_digest
 from edgecount.runtime.engines.compiler import BuildSettings
 from edgecount.runtime.engines.library import Library
 from edgecount.runtime.files import write_atomically
@@ -20,7 +19,7 @@ class EngineCache:
         self._bundle = bundle
         # TensorRT times its kernels on one model of GPU; TensorRT-RTX compiles for a generation.
         self._platform = f"{library}|{gpu.compute_capability}|{'' if library.is_rtx else gpu.name}"
-        self.folder = cache_folder(bundle)
+        self.folder = bundle.cache_folder
 
     @property
     def timing_cache(self) -> Path:
@@ -39,12 +38,14 @@ class EngineCache:
         return next(filter(Path.exists, (self.folder / name, self._bundle.path / name)), None)
 
     def last_settings(self, graph: Graph, weakly_typed: bool) -> BuildSettings | None:
-        """The batch and workspace of the engine that was built last."""
-        pattern = re.compile(rf"{self._stem(graph, weakly_typed)}-batch(\d+)-(\d+)mib\.engine")
+        """Those of its last engine, else of an exact graph's: they may be what fits into memory."""
         engines = [*self.folder.glob("*.engine"), *self._bundle.path.glob("*.engine")]
-        for path in sorted(engines, key=lambda path: -path.stat().st_mtime_ns):
-            if named := pattern.fullmatch(path.name):
-                return BuildSettings(int(named[1]), int(named[2]) << 20, weakly_typed)
+        engines.sort(key=lambda path: -path.stat().st_mtime_ns)
+        exact = self._bundle.exact().manifest.graphs
+        others = "|".join(self._stem(other, weak) for other in exact for weak in (False, True))
+        for stems, path in product((self._stem(graph, weakly_typed), others), engines):
+            if named := re.fullmatch(rf"(?:{stems})-batch(\d+)-(\d+)mib\.engine", path.name):
+                return BuildSettings(int(named[1]), int(named[2]) << 20)
         return None
 
     def rejection(self, graph: Graph, weakly_typed: bool) -> str | None:
@@ -66,14 +67,3 @@ class EngineCache:
     def _stem(self, graph: Graph, weakly_typed: bool) -> str:
         kind = "weak-fp16" if weakly_typed else graph.precision
         return f"{kind}-{short_digest(f'{graph.file.sha256}|{self._platform}')}"
-
-
-def cache_folder(bundle: Bundle) -> Path:
-    """For what a device makes of a bundle: the bundle itself, unless that is read-only."""
-    if os.access(bundle.path, os.W_OK):
-        return bundle.path
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgecount"
-
-
-def short_digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -12,6 +12,8 @@ from edgecount.runtime.manifest import FP32_SCOPE
 from edgecount.runtime.progress import Bar
 
 DEFAULT_WORKSPACE = 1 << 30
+# TensorRT chooses its kernels for one shape.
+_USUAL_CLASSES = 4
 
 _ARITHMETIC_LAYERS = (
     "ACTIVATION",
@@ -36,8 +38,14 @@ class BuildSettings:
 
 
 def compile_engine(
-    library: Library, graph: Path, settings: BuildSettings, timing_cache: Path, bar: Bar
+    library: Library,
+    graph: Path,
+    settings: BuildSettings,
+    longest_lists: dict[str, int],
+    timing_cache: Path,
+    bar: Bar,
 ) -> bytes:
+    """`longest_lists` bounds the second axis of the inputs for which that is dynamic."""
     polygraphy = library.polygraphy()
     with tensorrt_errors(BuildError, f"TensorRT cannot compile {graph.name}: "):
         builder, network, parser = polygraphy.network_from_onnx_path(
@@ -46,7 +54,8 @@ def compile_engine(
         if settings.weakly_typed:
             _keep_fragile_layers_in_fp32(library.trt, network)
         monitor = _monitor(library.trt, bar)
-        config = _configure(library, network, settings, timing_cache, monitor)(builder, network)
+        profile = _profile(polygraphy, network, settings.max_batch, longest_lists)
+        config = _configure(library, profile, settings, timing_cache, monitor)(builder, network)
         plan = bytes(polygraphy.engine_bytes_from_network((builder, network, parser), config))
     if library.is_rtx:
         return plan
@@ -58,14 +67,21 @@ def compile_engine(
     return plan
 
 
-def _configure(
-    library: Library, network: Any, settings: BuildSettings, timing_cache: Path, monitor: Any
-) -> Any:
-    polygraphy, trt = library.polygraphy(), library.trt
+def _profile(polygraphy: Any, network: Any, max_batch: int, longest_lists: dict[str, int]) -> Any:
     profile = polygraphy.Profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
-        row = tuple(tensor.shape)[1:]
-        profile.add(tensor.name, (1, *row), (settings.max_batch, *row), (settings.max_batch, *row))
+        _, length, *rest = tensor.shape
+        most = longest_lists.get(tensor.name, length)
+        least, usual = (1, min(most, _USUAL_CLASSES)) if length < 0 else (length, length)
+        shapes = ((1, least), (max_batch, usual), (max_batch, most))
+        profile.add(tensor.name, *((*start, *rest) for start in shapes))
+    return profile
+
+
+def _configure(
+    library: Library, profile: Any, settings: BuildSettings, timing_cache: Path, monitor: Any
+) -> Any:
+    polygraphy, trt = library.polygraphy(), library.trt
     common = {
         "profiles": [profile],
         "memory_pool_limits": {trt.MemoryPoolType.WORKSPACE: settings.workspace},

@@ -1,7 +1,8 @@
 """The model families that the runtime can count with."""
 
+from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.families.cltr import CltrPipeline
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
 
-AnyPipeline = CltrPipeline | VLCounterPipeline
-"""The registry: a manifest's `family` selects one of these."""
+PIPELINES: dict[str, type[Pipeline]] = {"cltr": CltrPipeline, "vlcounter": VLCounterPipeline}
+"""By the name that a manifest gives as its `family`."""

@@ -1,27 +1,28 @@
 """What the runtime needs to know about a model family."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecount.runtime.errors import PictureError
-from edgecount.runtime.images import Pixels
+from edgecount.runtime.errors import PictureError, UsageError
+from edgecount.runtime.images import Pixels, size_of
+from edgecount.runtime.results import Found
 
 Tensors = dict[str, NDArray[Any]]
 """A graph's inputs or outputs by name. The first axis of each is the batch."""
 
 Run = Callable[[Tensors], Tensors]
-"""A graph, with the class already chosen."""
+"""A graph, with the classes already chosen."""
 
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, in pixels."""
+Settings = dict[str, float]
+"""Values for some of a pipeline's fields."""
 
+MAX_CLASSES = 2000
 MAX_TILES = 2048
-MAY_BE_LOW = "the count may be low: part of the picture is too crowded for the model"
 
 
 @dataclass(frozen=True)
@@ -31,37 +32,27 @@ class Tiles:
     inputs: Tensors
     origins: NDArray[np.int64]
     """(tiles, 2): each tile's top left corner as (x, y) in the resized picture."""
-    original_size: tuple[int, int]
+    picture: Pixels
     resized_size: tuple[int, int]
 
-
-@dataclass(frozen=True)
-class Found:
-    """What a model found in one picture for one class."""
-
-    count: float
-    """A whole number for point models; not rounded for density models."""
-    points: NDArray[np.float32] | None = None
-    """(count, 3): x, y and score, in pixels of the upright original picture."""
-    density: NDArray[np.float32] | None = None
-    """(rows, columns): covers the whole picture at the model's resolution; sums to the count."""
-    full_boxes: tuple[Box, ...] = ()
-    """The parts of the original picture in which the model found as many as it is able to."""
-
     @property
-    def may_be_low(self) -> bool:
-        return bool(self.full_boxes)
+    def original_size(self) -> tuple[int, int]:
+        return size_of(self.picture)
 
-    def require_points(self) -> NDArray[np.float32]:
-        if self.points is None:
-            raise TypeError("a density model gives no points")
-        return self.points
 
-    def scaled(self, factor: float) -> "Found":
-        """With a density model's count scale applied."""
-        if self.density is None or factor == 1:
-            return self
-        return replace(self, count=self.count * factor, density=self.density * np.float32(factor))
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """One run of the graph over a picture's tiles, which gives one class or several."""
+
+    slots: dict[int, int]
+    """For each class, by its number in the bundle: its place in the graph's outputs."""
+    inputs: Tensors = field(default_factory=dict)
+    """What the graph takes besides the tiles, without the batch axis."""
+
+    def joined_with(self, tile_inputs: Tensors) -> Tensors:
+        rows = len(tile_inputs["tiles"])
+        repeated = {name: np.broadcast_to(v, (rows, *v.shape)) for name, v in self.inputs.items()}
+        return tile_inputs | repeated
 
 
 @dataclass(frozen=True)
@@ -83,26 +74,67 @@ class Pipeline(
 
     tolerances: ClassVar[dict[str, dict[str, float]]]
     """Per precision, the largest value allowed for each quantity of `differences`."""
-    fixed_class: ClassVar[str | None] = None
-    """The one thing this family counts; None if the graph takes a class embedding as `text`."""
+    gives: ClassVar[tuple[Literal["points", "density"], ...]]
+    """A density's sum is the count, and `calibrate` fits a factor on it for each class."""
     default_batch: ClassVar[int]
     tiling_shortcuts: ClassVar[tuple[dict[str, int | float], ...]] = ()
     """Cheaper tilings that `--max-drift` may try."""
     empty_outputs: ClassVar[dict[str, float]] = {}
     """The value that means "nothing here", for the outputs where that is not 0."""
 
-    tile: int
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
+    tile: int = 256
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    """By default ImageNet's."""
     protocol: str | None = None
 
     @property
     def family(self) -> str:
         return str(self.__struct_config__.tag)
 
+    @property
+    def fixed_classes(self) -> tuple[str, ...]:
+        """Those that the weights were trained for; none if the graph takes text embeddings."""
+        return ()
+
+    @property
+    def classes_compete(self) -> bool:
+        """Whether a class's count depends on which others the bundle has."""
+        return False
+
+    def among(self, classes: int) -> "Pipeline":
+        """For counting with a bundle that has this many."""
+        return self
+
+    def without_competition(self) -> "Pipeline":
+        return self
+
+    @property
+    def longest_lists(self) -> dict[str, int]:
+        """For the inputs whose second axis may have any length, the greatest."""
+        return {}
+
     def adjusted(self, overrides: Overrides) -> "Pipeline":
-        """Return a copy with the user's overrides, or refuse those that do not apply."""
-        raise NotImplementedError
+        """A copy with the user's overrides. Those that the family lacks are refused."""
+        if given := [name for name, value in vars(overrides).items() if value is not None]:
+            raise UsageError(f"a {self.family} model has no {given[0].replace('_', ' ')} to set")
+        return self
+
+    def site_settings(self, longest_side: int) -> list[list[Settings]]:
+        """What `calibrate` tries, the present values first. Each list cuts the same tiles."""
+        return [[{}]]
+
+    def true_count(self, points: NDArray[Any], size: tuple[int, int]) -> int | None:
+        """Labelled points (x, y) as a protocol's authors count them, if they have their own way."""
+        return None
+
+    def passes(self, wanted: list[int], embeddings: NDArray[np.float32]) -> list[Pass]:
+        """`wanted` are classes' numbers, and `embeddings` (classes, width) those of all classes."""
+        return [Pass({number: number for number in wanted})]
+
+    def take_slots(self, tensors: Tensors, slots: list[int]) -> Tensors:
+        """A run's inputs or outputs as if it had been for these slots, where `text` is a list."""
+        return tensors
 
     def with_tiling(self, shortcut: dict[str, int | float]) -> "Pipeline":
         return msgspec.convert(msgspec.to_builtins(self) | shortcut, type(self))
@@ -112,20 +144,14 @@ class Pipeline(
         raise NotImplementedError
 
     def cut(self, image: Pixels) -> Tiles:
-        """Resize an RGB picture and cut it into the graph's inputs, `text` aside."""
+        """Resize an RGB picture and cut it into the graph's inputs, those of a `Pass` aside."""
         raise NotImplementedError
 
-    def decode(self, tiles: Tiles, outputs: Tensors) -> Found:
-        """Join the graph's outputs for all of a picture's tiles."""
+    def decode(
+        self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
+    ) -> Found:
+        """Join one class's outputs for all of a picture's tiles. `run` allows a closer look."""
         raise NotImplementedError
-
-    def complete(self, image: Pixels, tiles: Tiles, outputs: Tensors, run: Run) -> Found:
-        """`decode`, for a family that may need a second look at the picture."""
-        return self.decode(tiles, outputs)
-
-    def count(self, image: Pixels, run: Run) -> Found:
-        tiles = self.cut(image)
-        return self.complete(image, tiles, run(tiles.inputs), run)
 
     def count_slopes(self, outputs: Tensors) -> Tensors:
         """How a smooth version of the count changes with each value that it depends on."""

@@ -16,11 +16,10 @@ from PIL import Image
 
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import (
-    Box,
-    Found,
     Overrides,
     Pipeline,
     Run,
+    Settings,
     Tensors,
     Tiles,
     check_tile_count,
@@ -28,6 +27,8 @@ from edgecount.runtime.families.base import (
     take_rows,
 )
 from edgecount.runtime.images import Pixels, as_image, size_of
+from edgecount.runtime.polygons import Box
+from edgecount.runtime.results import Found
 
 TILE = 256
 AUTHORS_THRESHOLD = 0.35
@@ -35,6 +36,10 @@ SCALE_RANGE = (0.1, 4.0)
 
 _FULL_SHARE = 0.95
 _MOST_DOUBLINGS = 2
+_SITE_SCALES = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
+_SITE_THRESHOLDS = np.arange(0.15, 0.65, 0.01).round(2).tolist()
+# Past this many pixels, enlarging would make counting too slow to be the answer.
+_LONGEST_ENLARGED = 2800
 
 
 class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
@@ -43,21 +48,23 @@ class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
         "fp16": {"logits": 0.1, "points_px": 1.0, "count_share": 0.03},
         "int8": {"logits_mean": 0.2, "points_mean_px": 2.0, "count_share": 0.15},
     }
-    fixed_class: ClassVar = "people"
+    gives: ClassVar = ("points",)
     default_batch: ClassVar = 12
     # The first is the mildest that saves a row and a column of tiles in a 1920x1080 frame.
     tiling_shortcuts: ClassVar = ({"scale": 0.93}, {"scale": 0.75}, {"scale": 0.66})
     empty_outputs: ClassVar = {"logits": -30.0}
 
     tile: int = TILE
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] = AUTHORS_THRESHOLD
     max_side: Annotated[int, msgspec.Meta(gt=0)] | None = 2048
     min_side: Annotated[int, msgspec.Meta(gt=0)] | None = None
     count_padding: bool = False
     scale: Annotated[float, msgspec.Meta(gt=0, le=SCALE_RANGE[1])] = 1.0
     """On the picture's size once `max_side` has limited it."""
+
+    @property
+    def fixed_classes(self) -> tuple[str, ...]:
+        return ("people",)
 
     def adjusted(self, overrides: Overrides) -> "CltrPipeline":
         threshold, max_side, scale = overrides.threshold, overrides.max_side, overrides.scale
@@ -73,6 +80,24 @@ class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
             max_side=int(max_side) if max_side else self.max_side,
             scale=float(scale or self.scale),
         )
+
+    def site_settings(self, longest_side: int) -> list[list[Settings]]:
+        longest = min(longest_side, self.max_side or longest_side)
+        scales = [s for s in _SITE_SCALES if s <= 1 or s * longest <= _LONGEST_ENLARGED]
+        thresholds = dict.fromkeys((self.threshold, *_SITE_THRESHOLDS))
+        return [
+            [{"threshold": threshold, "scale": scale} for threshold in thresholds]
+            for scale in dict.fromkeys((self.scale, *scales))
+        ]
+
+    def true_count(self, points: NDArray[Any], size: tuple[int, int]) -> int | None:
+        """The authors sum a map of the resized picture, on which most of them lose repeats."""
+        if not self.protocol:
+            return None
+        resized = np.array(self.resize_steps(size)[-1])
+        pixels = (points * resized / size).astype(int)
+        pixels = pixels[(pixels < resized).all(axis=1)]
+        return len(pixels if self.protocol == "jhu" else np.unique(pixels, axis=0))
 
     def with_tiling(self, shortcut: dict[str, int | float]) -> Pipeline:
         return super().with_tiling(shortcut | {"scale": self.scale * shortcut.get("scale", 1)})
@@ -95,9 +120,10 @@ class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
         width, height = steps[-1]
         left, top = -width % self.tile, -height % self.tile
         check_tile_count(self, steps[0])
+        resized = image
         for size in steps[1:]:
-            image = as_image(image).resize(size, Image.Resampling.LANCZOS)
-        pixels = np.asarray(image)
+            resized = as_image(resized).resize(size, Image.Resampling.LANCZOS)
+        pixels = np.asarray(resized)
         origins = np.array(
             [(x, y) for y in range(-top, height, self.tile) for x in range(-left, width, self.tile)]
         )
@@ -106,9 +132,16 @@ class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
             part = pixels[max(y, 0) : y + self.tile, max(x, 0) : x + self.tile]
             tile[-part.shape[0] :, -part.shape[1] :] = part
         padding = np.maximum(-origins[:, ::-1], 0).astype(np.int32, order="C")
-        return Tiles({"tiles": tiles, "padding": padding}, origins, steps[0], steps[-1])
+        return Tiles({"tiles": tiles, "padding": padding}, origins, image, steps[-1])
 
-    def decode(self, tiles: Tiles, outputs: Tensors) -> Found:
+    def decode(
+        self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
+    ) -> Found:
+        if run is None or self.protocol:
+            return self._heads(tiles, outputs)
+        return self._heads_with_closer_looks(tiles, outputs, run, _MOST_DOUBLINGS)
+
+    def _heads(self, tiles: Tiles, outputs: Tensors) -> Found:
         tile, query = np.nonzero(self._is_head(outputs["logits"]))
         xy = outputs["points"][tile, query, ::-1].astype(np.float64) * self.tile
         xy += tiles.origins[tile]
@@ -122,25 +155,25 @@ class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
         corners = np.stack([np.maximum(full, 0), full + self.tile], axis=1) * scale
         return Found(len(points), points=points, full_boxes=_as_boxes(corners))
 
-    def complete(
-        self, image: Pixels, tiles: Tiles, outputs: Tensors, run: Run, doublings: int = 0
+    def _heads_with_closer_looks(
+        self, tiles: Tiles, outputs: Tensors, run: Run, doublings: int
     ) -> Found:
         """A tile that uses nearly all its queries may hold more heads: count it again, enlarged."""
         full = self.full_tiles(outputs)
-        if self.protocol or doublings == _MOST_DOUBLINGS or not full.any():
-            return self.decode(tiles, outputs)
+        if not doublings or not full.any():
+            return self._heads(tiles, outputs)
         others = dataclasses.replace(tiles, origins=tiles.origins[~full])
-        parts = [self.decode(others, take_rows(outputs, ~full)).require_points()]
+        parts = [self._heads(others, take_rows(outputs, ~full)).require_points()]
         still_full: tuple[Box, ...] = ()
         unlimited = msgspec.structs.replace(self, max_side=None, scale=1.0)
-        image = as_image(image)
+        image = as_image(tiles.picture)
         scale = np.divide(tiles.original_size, tiles.resized_size)
         for origin in tiles.origins[full]:
             start, end = np.maximum(origin, 0), origin + self.tile
             box = np.minimum([*start * scale, *end * scale], image.size * 2)
             closer = image.resize(tuple(2 * (end - start)), Image.Resampling.LANCZOS, tuple(box))
             finer = unlimited.cut(closer)
-            found = unlimited.complete(closer, finer, run(finer.inputs), run, doublings + 1)
+            found = unlimited._heads_with_closer_looks(finer, run(finer.inputs), run, doublings - 1)
             points = found.require_points()
             points[:, :2] = (points[:, :2] / 2 + start) * scale
             parts.append(points)

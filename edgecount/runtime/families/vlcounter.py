@@ -1,11 +1,17 @@
 """Around VLCounter's graph: sliding windows in, a blended density map out.
 
-Inputs: `tiles` uint8 RGB (batch, 384, 384, 3); `text` float32 (batch, 512). Outputs: `density`
-(batch, 384, 384), which sums to 60 times the count; `counting_map` (batch, 24, 24), which says
-where the name applies and lets a check see the text's effect even where nothing is counted.
+The graph takes `tiles`, uint8 RGB (batch, 384, 384, 3), and comes in two forms.
+
+One class per pass: `text` (batch, 512) in; `density` (batch, 384, 384), which sums to 60 times the
+count, and `counting_map` (batch, 24, 24), which says where the name applies, out.
+
+Several, where the image tower does not see the text: `text` (batch, classes, 512) and `rivals`
+(batch, any, 512) in. The outputs have the classes as their second axis, `density` is not yet
+enlarged to the window, and `lead` is each class's smoothed counting map less the best rival's.
 """
 
 import math
+from functools import lru_cache, partial
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -13,20 +19,24 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import (
-    Found,
-    Overrides,
+    MAX_CLASSES,
+    Pass,
     Pipeline,
+    Run,
     Tensors,
     Tiles,
     check_tile_count,
     count_differences,
+    take_rows,
 )
 from edgecount.runtime.images import Pixels, as_image, size_of
+from edgecount.runtime.polygons import WHOLE, Region
+from edgecount.runtime.results import Found, Map
 
 WINDOW = 384
 PATCH = 16
+GRID = WINDOW // PATCH
 DENSITY_SCALE = 60
 DENSITY_SIGMA = 3
 
@@ -37,6 +47,36 @@ _ONE_OBJECT_L2 = DENSITY_SCALE / (2 * math.sqrt(math.pi) * DENSITY_SIGMA)
 
 _CAR_PARK_SIZE = (683, WINDOW)
 _CAR_PARK_CELL_LIMIT = 1.224
+_PER_CLASS = ("text", "density", "counting_map", "lead")
+_MAP = (-2, -1)
+
+
+class Competition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A class keeps its density where enough of it, nearby, is not behind another class.
+
+    All changes are gradual: with a step, rounding could change a count.
+    """
+
+    losing_lead: Annotated[float, msgspec.Meta(gt=0)]
+    """How far behind the best class a cell is wholly lost, in the counting map's units."""
+    nearby_cells: Annotated[float, msgspec.Meta(gt=0)]
+    """The deviation of the Gaussian that says what is nearby."""
+    shares: tuple[float, float]
+    """With the first share of its nearby density won, a class keeps none; with the second, all."""
+    allowance: tuple[int, float]
+    """Among many classes, some win by chance. From this many on, leads get this per factor of e."""
+    classes: int = 1
+    """How many compete. It is set for counting, from the bundle's present classes."""
+
+    def kept(self, density: Map, lead: Map) -> Map:
+        """What is left of `density` (windows, side, side), given `lead` (windows, 24, 24)."""
+        bonus = self.allowance[1] * max(math.log(self.classes / self.allowance[0]), 0)
+        won = np.clip(1 + (lead + bonus) / self.losing_lead, 0, 1)
+        cells = density.reshape(len(lead), GRID, density.shape[1] // GRID, GRID, -1)
+        counts, blur = cells.clip(0).sum(axis=(2, 4)) + 1e-6, gaussian_blur(self.nearby_cells)
+        share = (blur @ (won * counts) @ blur.T) / (blur @ counts @ blur.T)
+        keeps = np.interp(share, self.shares, (0, 1)).astype(np.float32)
+        return (cells * keeps[:, :, None, :, None]).reshape(density.shape)
 
 
 class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
@@ -45,6 +85,7 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
         "fp16": {"density_l2": 0.02, "counting_map_l2": 0.02, "count_share": 0.02},
         "int8": {"density_l2": 0.35, "counting_map_l2": 0.15, "count_share": 0.2},
     }
+    gives: ClassVar = ("density",)
     default_batch: ClassVar = 4
     tiling_shortcuts: ClassVar = ({"least_step": 64}, {"stride": 256}, {"stride": WINDOW})
 
@@ -56,15 +97,55 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
     """A window nearer than this to the last one, which it nearly repeats, is left out."""
     car_park_rules: bool = False
     """The CARPK and PUCPR+ benchmarks' fixed size, aliased resize and correction per cell."""
+    classes_per_pass: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
+    """Above 1, the graph has the form that takes several."""
+    competition: Competition | None = None
 
-    def adjusted(self, overrides: Overrides) -> "VLCounterPipeline":
-        if overrides.threshold is not None:
-            raise UsageError("VLCounter sums a density map and has no threshold")
-        if overrides.max_side is not None or overrides.scale is not None:
-            raise UsageError(
-                f"VLCounter has no longest side or scale: it takes the shorter side to {self.tile}"
+    @property
+    def classes_compete(self) -> bool:
+        return self.competition is not None
+
+    def among(self, classes: int) -> Pipeline:
+        competition = self.competition and msgspec.structs.replace(
+            self.competition, classes=classes
+        )
+        return msgspec.structs.replace(self, competition=competition)
+
+    def without_competition(self) -> Pipeline:
+        return msgspec.structs.replace(self, competition=None)
+
+    @property
+    def longest_lists(self) -> dict[str, int]:
+        several = {"text": self.classes_per_pass, "rivals": MAX_CLASSES}
+        return several if self.classes_per_pass > 1 else {}
+
+    def passes(self, wanted: list[int], embeddings: NDArray[np.float32]) -> list[Pass]:
+        if (most := self.classes_per_pass) == 1:
+            return [Pass({number: 0}, {"text": embeddings[number]}) for number in wanted]
+        rivals = embeddings if self.competition else embeddings[:1]
+        return [
+            Pass(
+                {n: slot for slot, n in enumerate(some)},
+                {"text": embeddings[some], "rivals": rivals},
             )
-        return self
+            for some in (wanted[start : start + most] for start in range(0, len(wanted), most))
+        ]
+
+    def take_slots(self, tensors: Tensors, slots: list[int]) -> Tensors:
+        if self.classes_per_pass == 1:
+            return tensors
+        return {
+            k: v.take(slots, 1, mode="wrap") if k in _PER_CLASS else v for k, v in tensors.items()
+        }
+
+    def true_count(self, points: NDArray[Any], size: tuple[int, int]) -> int | None:
+        """FSC-147's authors sum a map of the resized picture, on which repeats are lost."""
+        if self.protocol != "fsc147":
+            return None
+        resized = np.array(self.resized_size(size))
+        return len(
+            np.unique(np.minimum((points * resized / size).astype(int), resized - 1), axis=0)
+        )
 
     def resized_size(self, size: tuple[int, int]) -> tuple[int, int]:
         """(width, height) with the shorter side one window and the longer a multiple of 16."""
@@ -82,10 +163,9 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
         return range(0, max(last - self.least_step, min(last, 1)), self.stride)
 
     def cut(self, image: Pixels) -> Tiles:
-        original_size = size_of(image)
-        size = self.resized_size(original_size)
+        size = self.resized_size(size_of(image))
         last = max(size) - self.tile
-        check_tile_count(self, original_size)
+        check_tile_count(self, size_of(image))
         if self.car_park_rules:
             pixels = _resize_without_antialiasing(np.asarray(image), size)
         else:
@@ -93,44 +173,59 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
         starts = [*self._starts(size), last]
         origins = np.array([(start, 0) if size[0] >= size[1] else (0, start) for start in starts])
         tiles = np.stack([pixels[y : y + self.tile, x : x + self.tile] for x, y in origins])
-        return Tiles({"tiles": tiles}, origins, original_size, size)
+        return Tiles({"tiles": tiles}, origins, image, size)
 
-    def decode(self, tiles: Tiles, outputs: Tensors) -> Found:
-        width, height = tiles.resized_size
-        density = np.empty((height, width), np.float32)
-        strip, windows = density, outputs["density"]
-        if height > width:
-            strip, windows = density.T, windows.transpose(0, 2, 1)
-        covered = 0
-        for start, window in zip(tiles.origins.max(axis=1), windows, strict=True):
-            # Each window is averaged with the map so far, so later windows weigh more.
-            overlap = strip[:, start:covered]
-            overlap += window[:, : covered - start]
-            overlap *= 0.5
-            strip[:, covered : start + self.tile] = window[:, covered - start :]
-            covered = start + self.tile
-        density /= DENSITY_SCALE
-        if self.car_park_rules:
-            density = _corrected_cells(density)
-        return Found(float(density.sum(dtype=np.float64)), density=density)
+    def decode(
+        self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
+    ) -> Found:
+        windows = _by_class(outputs["density"])[:, slot] / np.float32(DENSITY_SCALE)
+        if self.competition:
+            windows = self.competition.kept(windows, outputs["lead"][:, slot])
+        starts, (width, height) = tuple(tiles.origins.max(axis=1).tolist()), tiles.resized_size
+        blend = partial(_blended, windows, starts, is_portrait=height > width)
+        if self.classes_per_pass > 1 and not self.car_park_rules:
+            count_in = partial(_count_in, windows, starts, height > width)
+            return Found(count_in(WHOLE), make_density=blend, count_in=count_in)
+        density = _corrected_cells(blend()) if self.car_park_rules else blend()
+        return Found(
+            float(density.sum(dtype=np.float64)), make_density=partial(np.asarray, density)
+        )
 
     def count_slopes(self, outputs: Tensors) -> Tensors:
-        return {"density": np.full_like(outputs["density"], 1 / DENSITY_SCALE)}
+        density = outputs["density"]
+        return {"density": np.full_like(density, (WINDOW / density.shape[-1]) ** 2 / DENSITY_SCALE)}
 
     def differences(self, expected: Tensors, actual: Tensors) -> dict[str, float]:
-        reference, density = expected["density"], actual["density"]
-        peaks = np.abs(reference).max(axis=(1, 2), keepdims=True)
-        counts = (
-            maps.sum(axis=(1, 2), dtype=np.float64) / DENSITY_SCALE for maps in (reference, density)
-        )
+        # Row by row, since a row of 32 classes is enlarged to 19 MB.
+        rows = [
+            self._row_differences(take_rows(expected, [row]), take_rows(actual, [row]))
+            for row in range(len(expected["density"]))
+        ]
+        return {name: float(np.max([row[name] for row in rows])) for name in rows[0]}
+
+    def _row_differences(self, expected: Tensors, actual: Tensors) -> dict[str, float]:
+        reference, density = (_enlarged(_by_class(side["density"])) for side in (expected, actual))
+        peaks = np.abs(reference).max(axis=_MAP, keepdims=True)
+        # A lead is the difference of two counting maps, and so may be as far off as one.
+        maps = [
+            actual[name] - expected[name] for name in ("counting_map", "lead") if name in actual
+        ]
         return {
             "density": float(
                 (np.abs(density - reference) / np.maximum(peaks / _TOLERANCE_PEAK, 1)).max()
             ),
-            "density_l2": _relative_l2(reference, density, floor=_ONE_OBJECT_L2),
-            "counting_map_l2": _relative_l2(expected["counting_map"], actual["counting_map"], 1),
-            **self.count_differences(*counts),
+            "density_l2": _relative_l2(density - reference, reference, floor=_ONE_OBJECT_L2),
+            "counting_map_l2": max(_relative_l2(e, expected["counting_map"], 1) for e in maps),
+            **self.count_differences(self._row_counts(expected), self._row_counts(actual)),
         }
+
+    def _row_counts(self, row: Tensors) -> NDArray[np.float64]:
+        """Of each class on its own, and then of what the competition leaves of each."""
+        maps = _by_class(row["density"])[0] / np.float32(DENSITY_SCALE)
+        if self.competition:
+            maps = np.concatenate([maps, self.competition.kept(maps, row["lead"][0])])
+        weights = _enlarging(maps.shape[-1]).sum(axis=0, dtype=np.float64)
+        return np.asarray(maps @ weights @ weights)
 
     def count_differences(self, expected: Any, actual: Any) -> dict[str, float]:
         return count_differences(expected, actual, floor=10)
@@ -145,9 +240,75 @@ PROTOCOLS = {
 }
 
 
-def _relative_l2(expected: NDArray[Any], actual: NDArray[Any], floor: float) -> float:
-    error = np.linalg.norm(actual - expected, axis=(1, 2))
-    return float((error / np.maximum(np.linalg.norm(expected, axis=(1, 2)), floor)).max())
+@lru_cache
+def gaussian_blur(deviation: float) -> Map:
+    """(24, 24): `blur @ maps @ blur.T` gives weighted means, at the edges too."""
+    weights = np.exp(-((np.subtract.outer(range(GRID), range(GRID)) / deviation) ** 2) / 2)
+    # Denormal numbers would slow a processor down.
+    weights[weights < 1e-9] = 0
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _by_class(maps: Map) -> Map:
+    """(batch, classes, rows, columns), whichever form the graph has."""
+    return maps.reshape(len(maps), -1, *maps.shape[-2:])
+
+
+@lru_cache
+def _enlarging(side: int) -> Map:
+    """(WINDOW, side): bilinear interpolation with aligned corners, as the network's own."""
+    places = np.linspace(0, side - 1, WINDOW)[:, None]
+    return np.maximum(1 - np.abs(places - np.arange(side)), 0).astype(np.float32)
+
+
+def _enlarged(maps: Map) -> Map:
+    if (side := maps.shape[-1]) == WINDOW:
+        return maps
+    return _enlarging(side) @ maps @ _enlarging(side).T
+
+
+@lru_cache
+def _blend_weights(starts: tuple[int, ...]) -> Map:
+    """(windows, WINDOW). Each window is averaged with the map so far, so later ones weigh more."""
+    weights, places = (
+        np.ones((len(starts), WINDOW), np.float32),
+        np.add.outer(starts, range(WINDOW)),
+    )
+    for number in range(1, len(starts)):
+        overlap = (places >= starts[number]) & (places < starts[number - 1] + WINDOW)
+        weights[: number + 1][overlap[: number + 1]] *= 0.5
+    return weights
+
+
+def _blended(windows: Map, starts: tuple[int, ...], is_portrait: bool) -> Map:
+    length = starts[-1] + WINDOW
+    density = np.zeros((length, WINDOW) if is_portrait else (WINDOW, length), np.float32)
+    for start, window, weights in zip(starts, windows, _blend_weights(starts), strict=True):
+        if is_portrait:
+            density[start : start + WINDOW] += _enlarged(window) * weights[:, None]
+        else:
+            density[:, start : start + WINDOW] += _enlarged(window) * weights
+    return density
+
+
+def _count_in(windows: Map, starts: tuple[int, ...], is_portrait: bool, region: Region) -> float:
+    weights = _cell_weights(region, windows.shape[1], starts, is_portrait)
+    return float((windows * weights).sum(dtype=np.float64))
+
+
+@lru_cache
+def _cell_weights(region: Region, side: int, starts: tuple[int, ...], is_portrait: bool) -> Map:
+    """(windows, side, side). Enlarging and blending are linear, so a count needs neither done."""
+    length, enlarging = starts[-1] + WINDOW, _enlarging(side)
+    mask = region.mask(WINDOW, length).T if is_portrait else region.mask(length, WINDOW)
+    parts = np.stack([mask[:, start : start + WINDOW] for start in starts])
+    weights = enlarging.T @ (parts * _blend_weights(starts)[:, None]) @ enlarging
+    return np.asarray(weights.transpose(0, 2, 1) if is_portrait else weights, np.float32)
+
+
+def _relative_l2(error: Map, expected: Map, floor: float) -> float:
+    size = np.maximum(np.linalg.norm(expected, axis=_MAP), floor)
+    return float((np.linalg.norm(error, axis=_MAP) / size).max())
 
 
 def _resize_without_antialiasing(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[np.uint8]:

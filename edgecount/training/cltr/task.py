@@ -14,6 +14,8 @@ from edgecount.models.family import Weights
 from edgecount.models.torch_backend import TorchBackend
 from edgecount.runtime.families.cltr import TILE, CltrPipeline
 from edgecount.runtime.images import read_picture
+from edgecount.runtime.manifest import fixed_classes
+from edgecount.runtime.predictor import Predictor
 from edgecount.training.augment import Random
 from edgecount.training.cltr.crops import Augmentation, Crop, CropSource
 from edgecount.training.cltr.grid_loss import grid_loss
@@ -166,12 +168,16 @@ class CltrTask(Task):
 
     def validate(self) -> Validation:
         """Count whole pictures as a bundle would, and pick the threshold with the least error."""
-        pipeline = CltrPipeline(threshold=_THRESHOLDS[0])
+        pipeline = CltrPipeline(threshold=float(_THRESHOLDS[0]))
         backend = TorchBackend(CltrFamily(), self.network, pipeline, self.schedule.batch)
-        found = []
+        predictor = Predictor(pipeline, fixed_classes(pipeline.fixed_classes), backend)
+        found, (one_pass,) = [], predictor.passes()
         for sample in self._validation:
-            tiles = pipeline.cut(read_picture(sample.path))
-            found.append(pipeline.decode(tiles, backend.run(tiles.inputs)).require_points())
+            tiles = predictor.prepare(read_picture(sample.path))
+            outputs = predictor.infer(one_pass, tiles.inputs)
+            # So low a threshold fills tiles that the chosen one will not.
+            (result,) = predictor.decode(one_pass, tiles, outputs, may_look_again=False)
+            found.append(result.require_points())
         true = np.array([sample.count for sample in self._validation])
         counts = np.array([(points[:, 2:] >= _THRESHOLDS).sum(axis=0) for points in found])
         errors = np.abs(counts - true[:, None]).mean(axis=0)

@@ -1,0 +1,89 @@
+"""The path of a frame: prepare on the host, infer on a backend, decode on the host."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from functools import cached_property, partial
+
+import numpy as np
+
+from edgecount.runtime.backends.base import Backend
+from edgecount.runtime.families.base import Pass, Pipeline, Tensors, Tiles
+from edgecount.runtime.images import Pixels
+from edgecount.runtime.manifest import CountedClass
+from edgecount.runtime.results import Result
+
+
+class Predictor:
+    """All counting goes through one. The backend belongs to the caller, and may be shared.
+
+    Any thread may `prepare` while one other runs `infer` and `decode`.
+    """
+
+    def __init__(self, pipeline: Pipeline, classes: list[CountedClass], backend: Backend) -> None:
+        """`classes` are all of the bundle's, since those not asked for may compete."""
+        self.pipeline = pipeline.with_tiling(backend.shortcuts.tiling).among(len(classes))
+        self.classes, self.backend = classes, backend
+        self._given_pipeline = pipeline
+
+    def using(
+        self,
+        *,
+        pipeline: Pipeline | None = None,
+        classes: list[CountedClass] | None = None,
+        backend: Backend | None = None,
+    ) -> "Predictor":
+        """Another one, which differs in this."""
+        return Predictor(
+            pipeline or self._given_pipeline, classes or self.classes, backend or self.backend
+        )
+
+    def passes(self, names: Iterable[str] | None = None) -> list[Pass]:
+        """The runs of the graph that give these classes, by their own names; by default all."""
+        wanted = (
+            range(len(self.classes)) if names is None else map(self._numbers.__getitem__, names)
+        )
+        return self.pipeline.passes(list(wanted), self._embeddings)
+
+    def prepare(self, picture: Pixels) -> Tiles:
+        return self.pipeline.cut(picture)
+
+    def infer(self, one_pass: Pass, inputs: Tensors) -> Tensors:
+        """`inputs` are those of a picture's tiles, or of some of them."""
+        return self.backend.run(one_pass.joined_with(inputs))
+
+    def decode(
+        self, one_pass: Pass, tiles: Tiles, outputs: Tensors, *, may_look_again: bool = True
+    ) -> list[Result]:
+        """A family may run the graph again, on a part of the picture that needs a closer look."""
+        run, results = partial(self.infer, one_pass) if may_look_again else None, []
+        for number, slot in one_pass.slots.items():
+            counted = self.classes[number]
+            found = self.pipeline.decode(tiles, outputs, slot, run).scaled(counted.count_scale)
+            results.append(
+                Result(
+                    **{field.name: getattr(found, field.name) for field in fields(found)},
+                    class_name=counted.name,
+                    width=tiles.original_size[0],
+                    height=tiles.original_size[1],
+                    backend=self.backend.name,
+                    precision=self.backend.precision,
+                )
+            )
+        return results
+
+    def results(self, one_pass: Pass, tiles: Tiles) -> list[Result]:
+        return self.decode(one_pass, tiles, self.infer(one_pass, tiles.inputs))
+
+    def count(self, picture: Pixels, names: Iterable[str] | None = None) -> Iterator[Result]:
+        """All three steps."""
+        tiles = self.prepare(picture)
+        for one_pass in self.passes(names):
+            yield from self.results(one_pass, tiles)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {counted.name: number for number, counted in enumerate(self.classes)}
+
+    @cached_property
+    def _embeddings(self) -> np.ndarray:
+        return np.stack([counted.vector for counted in self.classes])
