@@ -64,6 +64,10 @@ counts "${workstation[@]}" -m edgecount >workstation.txt
 counts "${offline[@]}" "$device/edgecount" >device.txt
 diff --side-by-side --width 64 workstation.txt device.txt
 test "$(grep -cE ' [1-9][0-9.]*$' device.txt)" = $((2 * $(find pictures -type f | wc -l)))
+for command in count watch; do
+    XDG_CACHE_HOME=$work/cache "${offline[@]}" "$device/edgecount" "$command" people \
+        pictures/scene.png --format jsonl | grep -E '"count": ?[1-9]' >/dev/null
+done
 "${offline[@]}" "$device/edgecount" watch bundle pictures/scene.png --video drawn
 test -n "$(find drawn -type f -size +0)"
 

@@ -3,10 +3,13 @@
 python scripts/score_starters.py scaled BUNDLE DATA FACTOR
 python scripts/score_starters.py absent BUNDLE DATA
 python scripts/score_starters.py empty BUNDLE BACKGROUNDS
+python scripts/score_starters.py rooms BUNDLE PHOTOS
+python scripts/score_starters.py one-by-one BUNDLE VIDEO
 """
 
 from pathlib import Path
 
+import av
 import numpy as np
 import typer
 from PIL import Image
@@ -20,7 +23,7 @@ app = typer.Typer(add_completion=False)
 
 
 @app.command()
-def scaled(bundle: Path, data: Path, factor: float) -> None:
+def scaled(bundle: str, data: Path, factor: float) -> None:
     """MAE on the test photos, resized by a factor."""
     _, samples = read_dataset(data).split("test", "all")
     counts = []
@@ -33,7 +36,7 @@ def scaled(bundle: Path, data: Path, factor: float) -> None:
 
 
 @app.command()
-def absent(bundle: Path, data: Path) -> None:
+def absent(bundle: str, data: Path) -> None:
     """The mean count when each photo is asked for another of the bundle's classes, at random."""
     _, samples = read_dataset(data).split("test", "all")
     random, counts = np.random.default_rng(0), []
@@ -46,7 +49,7 @@ def absent(bundle: Path, data: Path) -> None:
 
 
 @app.command()
-def empty(bundle: Path, backgrounds: Path) -> None:
+def empty(bundle: str, backgrounds: Path) -> None:
     """Counts on pictures of nothing. The pictures take turns with the classes, two each."""
     random, size = np.random.default_rng(0), (1024, 768)
     pictures = {colour: Image.new("RGB", size, colour) for colour in ("black", "white", "grey")}
@@ -57,6 +60,26 @@ def empty(bundle: Path, backgrounds: Path) -> None:
         for index, (title, image) in enumerate(pictures.items()):
             names = sorted({classes[(2 * index + turn) % len(classes)] for turn in (0, 1)})
             print(title, {name: round(counter.count(image, name).count, 2) for name in names})
+
+
+@app.command()
+def rooms(bundle: str, photos: Path) -> None:
+    """The count on photos with nobody in them."""
+    with Counter(bundle) as counter:
+        counts = np.array([counter.count(path).count for path in require_pictures(photos)])
+    print(f"mean {counts.mean():.2f}, most {counts.max():.1f}")
+    print(f"rounds to more than 0 in {(counts >= 0.5).sum()} of {len(counts)}")
+
+
+@app.command()
+def one_by_one(bundle: str, video: Path) -> None:
+    """Rounded counts on every 40th frame of Intel's one-by-one-person-detection.mp4."""
+    nobody = (0, 1, 5, 12, 18, 22, 23, 30, 34)  # Model-labelled; the others show one person.
+    with Counter(bundle) as counter, av.open(video) as container:
+        frames = (frame for n, frame in enumerate(container.decode(video=0)) if n % 40 == 0)
+        counts = [round(counter.count(frame.to_image()).count) for frame in frames]
+    right = sum(count == (number not in nobody) for number, count in enumerate(counts))
+    print(f"{right} of {len(counts)} right: {counts}")
 
 
 if __name__ == "__main__":

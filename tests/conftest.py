@@ -63,6 +63,13 @@ def surroundings(request, monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def own_cache(monkeypatch, tmp_path_factory):
+    """For tests of the ready bundle, whose engines and checks go into the user's cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder / "edgecount"
+
+
+@pytest.fixture
 def edgecount(capsys):
     """Run the command in this process."""
 
@@ -181,6 +188,12 @@ def random_vlcounter(path, **switches):
     save_checkpoint(path, description, network.state_dict(), {})
 
 
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """Or a test's random inputs would depend on which tests ran before it."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def small_vlcounter(once):
     """Built like the authors' model, so that each class takes a pass."""
@@ -208,6 +221,20 @@ def exported_crowd(once):
 
 
 @pytest.fixture(scope="session")
+def site_student(once):
+    """`people`, working at 192 rows."""
+
+    def write(path):
+        people = load_checkpoint("people")
+        config = people.description.config | {"working_height": 192}
+        description = Description(family="student", config=config)
+        save_checkpoint(path, description, people.network.state_dict(), {})
+
+    model = once("site.safetensors", write)
+    return once("site", lambda path: export_bundle(model, path, ExportOptions()))
+
+
+@pytest.fixture(scope="session")
 def exported_small(once, small_vlcounter):
     options = ExportOptions(["apples", "cars"])
     return once("small", lambda path: export_bundle(small_vlcounter, path, options))
@@ -227,7 +254,8 @@ def scenes(once):
 
 @pytest.fixture(scope="session")
 def exported_fast_crowd(once, scenes):
-    options = ExportOptions(precisions=("int8",), images=scenes, max_drift=0.25)
+    """The budget admits a smaller scale, at which these scenes drift by a fifth."""
+    options = ExportOptions(precisions=("int8",), images=scenes, max_drift=0.3)
     return once("fast-crowd", lambda path: export_bundle("crowd", path, options))
 
 

@@ -15,9 +15,9 @@ ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "golden"
 # What TensorRT's parser takes from 8.6 on. CumSum and TopK, which it has got wrong, are not here.
 PORTABLE_OPERATORS = set(
-    """Add Cast Concat ConstantOfShape Conv Div Equal Erf Expand Gather Gemm GreaterOrEqual
-    InstanceNormalization LayerNormalization MatMul MaxPool Mul ReduceMax ReduceSum Relu Reshape
-    Resize Shape Sigmoid Slice Softmax Sqrt Sub Transpose Unsqueeze Where""".split()
+    """Add Cast Concat ConstantOfShape Conv DepthToSpace Div Equal Erf Expand Gather Gemm
+    GreaterOrEqual InstanceNormalization LayerNormalization MatMul MaxPool Mul ReduceMax ReduceSum
+    Relu Reshape Resize Shape Sigmoid Slice Softmax Sqrt Sub Transpose Unsqueeze Where""".split()
 )
 
 

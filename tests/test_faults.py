@@ -57,7 +57,7 @@ def test_a_full_disk_is_named_and_what_was_there_still_works(
         install_stand_ins("11.4")
         arguments = ["build", crowd, "--max-batch", 1]
     elif command == "calibrate":
-        monkeypatch.setattr("edgecount.runtime.families.cltr._SITE_SCALES", ())
+        monkeypatch.setattr("edgecount.runtime.families.scaling._SITE_SCALES", ())
         for number in range(10):
             Image.open(photo).crop((0, 0, 256, 256)).save(tmp_path / f"{number}.bmp")
         rows = "".join(f"{number}.bmp,60\n" for number in range(10))

@@ -12,6 +12,8 @@ from PIL import Image
 
 from edgecount.benchmark import latency, peers
 from edgecount.cli import app
+from edgecount.distillation.agreement import Agreement
+from edgecount.distillation.lessons import Lessons
 from edgecount.export import search
 from edgecount.models.checkpoint import STARTERS
 from edgecount.runtime import autotune
@@ -37,7 +39,7 @@ def commands(page):
 
 
 @pytest.fixture
-def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter):
+def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache):
     monkeypatch.chdir(tmp_path)
     linked_copy(exported_crowd, tmp_path / "bundles" / "crowd")
     for folder in ("my-site", "cutouts/parts", "my-table"):
@@ -50,6 +52,9 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter):
         ]
         label = {"imagePath": f"{number}.jpg", "shapes": shapes}
         (tmp_path / "my-site" / f"{number}.json").write_bytes(msgspec.json.encode(label))
+    (tmp_path / "my-camera").mkdir()
+    for number in range(30):
+        generated_scene((256, 192), number).save(f"my-camera/{number}.jpg")
     for copy in ("photo.jpg", "my-table/empty.jpg"):
         shutil.copy("my-site/0.jpg", copy)
     Image.new("RGBA", (30, 30), "red").save("cutouts/parts/one.png")
@@ -57,9 +62,11 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter):
 
     monkeypatch.setitem(STARTERS, "objects", small_vlcounter)
     monkeypatch.setattr("edgecount.training.collage._SIZES_PX", (90, 100, 115))
-    monkeypatch.setattr("edgecount.runtime.families.cltr._SITE_SCALES", (0.5,))
+    monkeypatch.setattr("edgecount.runtime.families.scaling._SITE_SCALES", (0.5,))
     monkeypatch.setattr("edgecount.export.exporter.LEAST_OBJECTS", 1)
     monkeypatch.setattr("edgecount.cli.bench.FULL_HD", (256, 256))
+    monkeypatch.setattr(Lessons, "teach", lambda _, start, *others: start.network)
+    monkeypatch.setattr(Agreement, "is_too_far", False)
     monkeypatch.setattr(search, "_FLOAT_SHARES", (0.7,))
     monkeypatch.setattr(autotune, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(peers, "peer_makers", lambda *_: {})

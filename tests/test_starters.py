@@ -27,7 +27,9 @@ NOTHING = [
 ]
 
 
-@pytest.mark.parametrize(("name", "millions", "mb"), [("crowd", 3.8, 7.7), ("objects", 0.2, 0.8)])
+@pytest.mark.parametrize(
+    ("name", "millions", "mb"), [("crowd", 3.8, 7.7), ("objects", 0.2, 0.8), ("people", 0.9, 3.5)]
+)
 def test_the_files_have_the_documented_sizes(name, millions, mb):
     parameters = sum(tensor.size for tensor in load_file(STARTERS[name]).values())
     assert round(parameters / 1e6, 1) == millions
@@ -39,13 +41,23 @@ def test_crowd_counts_nothing_in_nothing(exported_crowd):
         assert [counter.count(picture).count for picture in NOTHING] == [0] * 4
 
 
-def test_crowd_keeps_its_accuracy_on_every_tenth_test_photo(exported_crowd):
+def test_people_counts_next_to_nothing_in_nothing(own_cache):
+    with Counter("people") as counter:
+        assert all(counter.count(picture).count < 0.1 for picture in NOTHING)
+
+
+@pytest.mark.parametrize(
+    ("name", "mae", "f1_8", "f1_4"), [("crowd", 9.2, 0.756, 0.520), ("people", 6.0, 0.748, 0.543)]
+)
+def test_heads_are_found_as_well_as_measured_on_every_tenth_test_photo(
+    exported_crowd, own_cache, name, mae, f1_8, f1_4
+):
     samples = read_dataset(shared_data("ShanghaiTech/part_B_final")).splits["test"][::10]
-    with Counter(exported_crowd) as counter:
+    with Counter(exported_crowd if name == "crowd" else name) as counter:
         evaluation = evaluate(counter, Selection("ShanghaiTech", "test", samples))
-    assert len(samples) == 32 and evaluation.mae == pytest.approx(9.6, abs=0.2)
-    assert evaluation.localisation["8 px"].f1 == pytest.approx(0.752, abs=0.005)
-    assert evaluation.localisation["4 px"].f1 == pytest.approx(0.510, abs=0.005)
+    assert len(samples) == 32 and evaluation.mae == pytest.approx(mae, abs=0.2)
+    assert evaluation.localisation["8 px"].f1 == pytest.approx(f1_8, abs=0.005)
+    assert evaluation.localisation["4 px"].f1 == pytest.approx(f1_4, abs=0.005)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -23,6 +24,10 @@ from edgecount.runtime.hardware import power_mode
 from edgecount.runtime.images import size_of
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
+from edgecount.runtime.selection import open_backend
+
+if TYPE_CHECKING:
+    from edgecount.models.checkpoint import Checkpoint
 
 WARM_UP_RUNS = 2
 _RESIZED_ROWS = 384
@@ -68,6 +73,8 @@ class Comparison(msgspec.Struct, kw_only=True, rename={"class_name": "class"}):
     power_mode: str | None
     versions: dict[str, str]
     skipped: list[str]
+    teacher_rows: list[Row]
+    """Of the bundle that it was set against. Their speed-ups are over that bundle's PyTorch."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,8 @@ class BenchOptions:
     class_name: str | None = None
     peers: bool = False
     footprints: bool = True
+    baselines: bool = True
+    against: Bundle | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +118,9 @@ class _Bench:
         self._pipeline = bundle.manifest.pipeline
         self._name = bundle.find_class(options.class_name or bundle.classes[0]).name
         self._predictors: dict[Contender, Predictor] = {}
+        self._names: dict[Contender, str] = {}
+        if options.against:
+            options.against.find_class(self._name)
         self._skipped: list[str] = []
         self._resizes: list[float] = []
 
@@ -116,16 +128,15 @@ class _Bench:
         with ExitStack() as opened:
             deployed = open_deployed(self._bundle, opened, self._skipped.append, self._progress)
             others = self._open_others(deployed[0], opened)
-            classes = self._bundle.manifest.classes
-            for contender in others + deployed:
-                self._predictors[contender] = Predictor(self._pipeline, classes, contender.backend)
-            rows = {
-                c: self._row(c, taken) for c, taken in self._take_turns(others + deployed).items()
-            }
-        first = next(iter(rows.values()))
-        if first.backend == BASELINE:
-            for row in rows.values():
-                row.speedup = first.p50_ms / row.p50_ms
+            self._enter(self._bundle, others + deployed)
+            teachers = self._open_teacher(opened)
+            timings = self._take_turns(others + deployed + teachers)
+            rows = {contender: self._row(contender, taken) for contender, taken in timings.items()}
+        teacher_rows = [rows.pop(contender) for contender in teachers if contender in rows]
+        for same_network in (list(rows.values()), teacher_rows):
+            if same_network and (first := same_network[0]).backend == BASELINE:
+                for row in same_network:
+                    row.speedup = first.p50_ms / row.p50_ms
         if self._options.footprints:
             self._add_footprints(rows)
         width, height = size_of(self._frame)
@@ -142,10 +153,35 @@ class _Bench:
             power_mode=power_mode(),
             versions=installed_versions(),
             skipped=self._skipped,
+            teacher_rows=teacher_rows,
+        )
+
+    def _enter(self, bundle: Bundle, contenders: list[Contender]) -> None:
+        manifest, name = bundle.manifest, bundle.find_class(self._name).name
+        for each in contenders:
+            self._predictors[each] = Predictor(manifest.pipeline, manifest.classes, each.backend)
+            self._names[each] = name
+
+    def _open_teacher(self, opened: ExitStack) -> list[Contender]:
+        """In PyTorch, and as `count` would run it."""
+        if (teacher := self._options.against) is None:
+            return []
+        backends = [opened.enter_context(open_backend(teacher, None, None, self._progress))]
+        if checkpoint := self._checkpoint(teacher, None):
+            from edgecount.benchmark.baselines import eager_baseline
+
+            eager = eager_baseline(checkpoint, teacher.manifest.pipeline, backends[0].max_batch)
+            backends.insert(0, opened.enter_context(eager))
+        self._enter(teacher, contenders := [Contender(backend) for backend in backends])
+        return contenders
+
+    def _checkpoint(self, bundle: Bundle, model: str | None) -> "Checkpoint | None":
+        return (
+            load_baseline(bundle, model, self._skipped.append) if self._options.baselines else None
         )
 
     def _open_others(self, best: Contender, opened: ExitStack) -> list[Contender]:
-        checkpoint = load_baseline(self._bundle, self._options.model, self._skipped.append)
+        checkpoint = self._checkpoint(self._bundle, self._options.model)
         if checkpoint is None:
             return []
         import torch
@@ -154,11 +190,10 @@ class _Bench:
         from edgecount.benchmark.peers import peer_makers
 
         pipeline, stored = self._pipeline, self._bundle.reference()
-        # With the very texts that are timed, since peers fix their shapes.
-        (one_pass,) = Predictor(pipeline, self._bundle.manifest.classes, best.backend).passes(
-            [self._name]
-        )
-        reference = Reference(one_pass.joined_with(stored.inputs), stored.outputs)
+        # With the very tiles and texts that are timed, since peers fix their shapes.
+        predictor = Predictor(pipeline, self._bundle.manifest.classes, best.backend)
+        (one_pass,), tiles = predictor.passes([self._name]), predictor.prepare(self._frame)
+        reference = Reference(one_pass.joined_with(tiles.inputs), stored.outputs)
         batch = best.backend.max_batch
         if best.backend.name == CPU and torch.cuda.is_available():
             batch = self._bundle.manifest.max_batch
@@ -199,7 +234,7 @@ class _Bench:
 
     def _time(self, contender: Contender) -> _Timing:
         predictor = self._predictors[contender]
-        (one_pass,) = predictor.passes([self._name])
+        (one_pass,) = predictor.passes([self._names[contender]])
         start = time.perf_counter()
         tiles = predictor.prepare(self._frame)
         prepared = time.perf_counter()

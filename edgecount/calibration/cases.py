@@ -24,7 +24,10 @@ class Cases:
     @classmethod
     def parted(cls, cases: list[Case]) -> "Cases":
         """Every third picture is for calibration."""
-        return cls(cases[1::3], [case for number, case in enumerate(cases) if number % 3 != 1])
+        chosen = set(list(dict.fromkeys(case.path for case in cases))[1::3])
+        return cls(
+            [c for c in cases if c.path in chosen], [c for c in cases if c.path not in chosen]
+        )
 
     @cached_property
     def held_out_sizes(self) -> list[tuple[int, int]]:
@@ -32,6 +35,9 @@ class Cases:
 
 
 def make_cases(pictures: list[Path], exact: Predictor, progress: Progress) -> list[Case]:
+    if exact.pipeline.fixed_classes:
+        # They were learnt together, so any picture may hold all of them.
+        return [Case(path, entry.name) for path in pictures for entry in exact.classes]
     return [
         Case(path, _class_in(path, number, exact))
         for number, path in enumerate(progress.track("Reading the pictures", pictures))

@@ -46,8 +46,6 @@ def is_layer(node: gs.Node) -> bool:
     return (
         node.op in ("Conv", "MatMul")
         and isinstance(node.inputs[1], gs.Constant)
-        # In a grouped convolution a weight's inputs are not the tensor's channels.
-        and node.attrs.get("group", 1) == 1
         and FP32_SCOPE not in node.name
     )
 
@@ -61,17 +59,24 @@ def layers_by_input(graph: gs.Graph) -> dict[str, list[gs.Node]]:
 
 
 def weight_cube(node: gs.Node) -> Floats:
-    """A layer's weights as (inputs, kernel positions, outputs)."""
+    """A layer's weights as (inputs, kernel positions, outputs); 0 between different groups."""
     weight: Floats = node.inputs[1].values
     if node.op == "MatMul":
         return weight[:, None]
-    return weight.reshape(*weight.shape[:2], -1).transpose(1, 2, 0)
+    groups, (outputs, inputs) = node.attrs.get("group", 1), weight.shape[:2]
+    blocks = weight.reshape(groups, outputs // groups, inputs, -1)
+    cube: Floats = np.einsum("goik,gh->gikho", blocks, np.eye(groups, dtype=weight.dtype))
+    return cube.reshape(groups * inputs, -1, outputs)
 
 
 def from_cube(node: gs.Node, cube: NDArray[Any]) -> NDArray[Any]:
     """The inverse of `weight_cube`."""
-    laid_out = cube if node.op == "MatMul" else cube.transpose(2, 0, 1)
-    return np.ascontiguousarray(laid_out).reshape(node.inputs[1].shape)
+    if node.op == "Conv":
+        groups, (inputs, positions, _) = node.attrs.get("group", 1), cube.shape
+        cube = np.einsum(
+            "gikgo->goik", cube.reshape(groups, inputs // groups, positions, groups, -1)
+        )
+    return np.ascontiguousarray(cube).reshape(node.inputs[1].shape)
 
 
 def feature_maps(graph: gs.Graph) -> set[str]:

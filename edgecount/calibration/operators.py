@@ -180,6 +180,11 @@ def _constant_of_shape(shape: Tensor, *, value: Any = None) -> Tensor:
     return (torch.zeros(1) if value is None else as_tensor(value.values))[0].expand(shape.tolist())
 
 
+def _depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _require(mode == "CRD", f"mode={mode}")
+    return F.pixel_shuffle(x, blocksize)
+
+
 def _divide(x: Tensor, y: Tensor) -> Tensor:
     return torch.div(x, y, rounding_mode=None if x.is_floating_point() else "trunc")
 
@@ -227,6 +232,7 @@ _OPERATORS: dict[str, Operator] = {
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "ConstantOfShape": _constant_of_shape,
     "Conv": _conv,
+    "DepthToSpace": _depth_to_space,
     "DequantizeLinear": _dequantise,
     "Div": _divide,
     "Equal": _plain(torch.eq),

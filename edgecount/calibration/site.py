@@ -55,6 +55,7 @@ def calibrate(bundle: Bundle, samples: list[Sample], progress: Progress = SILENT
     manifest, pipeline = bundle.manifest, bundle.manifest.pipeline
     if pipeline.protocol:
         raise UsageError(f"{bundle.path}: follows the protocol {pipeline.protocol}, which is fixed")
+    bundle.check_changeable()
     cases, true = _usable(bundle, samples)
     names = np.array([case.class_name for case in cases])
     with open_backend(bundle.exact(), None, None, progress) as backend:

@@ -42,7 +42,9 @@ def smoothing_factors(channels: Channels, layers: list[gs.Node], scheme: Scheme)
         input_scale = scheme.scale_and_zero_point(channels.divided(factors)).scale
         from_inputs = input_scale**2 * (energy * factors**2).sum()
         scales = scheme.weight_scales((largest * factors[:, None])[:, None])
-        return float(from_inputs + (positions * scales**2).sum() * (variance / factors**2).sum())
+        return float(
+            from_inputs + (variance / factors**2) @ (largest > 0) @ (positions * scales**2)
+        )
 
     weight_peak = _floored(largest.max(axis=1))
     options = [np.ones_like(peak), *(peak**s / weight_peak ** (1 - s) for s in _STRENGTHS)]

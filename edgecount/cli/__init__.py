@@ -17,6 +17,7 @@ from edgecount.cli import (
     classes,
     collage,
     count,
+    distill,
     doctor,
     evaluate,
     export,
@@ -64,6 +65,7 @@ app.command()(bench.bench)
 app.command()(calibrate.calibrate)
 app.command("eval")(evaluate.evaluate)
 app.command()(train.train)
+app.command()(distill.distill)
 app.command()(collage.collage)
 app.command()(doctor.doctor)
 app.command()(report.report)

@@ -33,6 +33,10 @@ def bench(
     peers: Annotated[
         bool, typer.Option("--peers", help="Add torch.compile, a plain ONNX export and OpenVINO.")
     ] = False,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="TEACHER", help="Time this bundle too, on the same frame."),
+    ] = None,
     footprint: Annotated[
         bool, typer.Option(help="Measure start-up time and peak memory, in new processes.")
     ] = True,
@@ -50,7 +54,8 @@ def bench(
         from edgecount.benchmark.plot import plot_comparison
     opened = Bundle.open(bundle)
     frame = np.asarray(read_picture(image) if image else generated_scene(FULL_HD, seed=0))
-    options = BenchOptions(runs, model, class_name, peers, footprint)
+    teacher = Bundle.open(against) if against else None
+    options = BenchOptions(runs, model, class_name, peers, footprint, against=teacher)
     comparison = compare_latency(opened, frame, options, PROGRESS)
     for reason in comparison.skipped:
         notify(f"No row for {reason}")
@@ -94,10 +99,30 @@ def print_comparison(comparison: "Comparison") -> None:
             for row in (*same, *less)
         ),
     )
+    if comparison.teacher_rows:
+        _print_against(comparison)
     versions = [f"{name} {v}" for name, v in comparison.versions.items() if name in _VERSIONS_SHOWN]
     say("")
     say(f"A bare resize of the frame to 384 rows takes {comparison.bare_resize_ms:.1f} ms.")
     say(f"{comparison.machine}; {', '.join(versions)}")
+
+
+def _print_against(comparison: "Comparison") -> None:
+    sides = [("teacher", row) for row in comparison.teacher_rows]
+    sides += [("student", row) for row in comparison.rows if row.is_deployed]
+    say("")
+    say("Against the teacher, which is another network and gives other counts:")
+    print_table(
+        ("model", "backend", "graph", "p50 ms", "speed-up", "count"),
+        (
+            (
+                *(side, row.backend, f"{row.precision} {row.shortcuts}".strip()),
+                *(f"{row.p50_ms:.1f}", f"{sides[0][1].p50_ms / row.p50_ms:.1f}x"),
+                format_count(row.count),
+            )
+            for side, row in sides
+        ),
+    )
 
 
 def _speed(row: "Row") -> tuple[str, ...]:

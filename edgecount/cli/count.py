@@ -26,7 +26,7 @@ from edgecount.runtime.counter import Counter
 from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import NonFiniteError, PictureError, UsageError
 from edgecount.runtime.files import replacing
-from edgecount.runtime.images import Pixels, require_pictures
+from edgecount.runtime.images import Pixels, as_image, require_pictures
 from edgecount.runtime.results import Result
 from edgecount.runtime.text import csv_line
 
@@ -45,7 +45,8 @@ def count(
     ] = None,
     threshold: Threshold = None,
     max_side: Annotated[
-        int | None, typer.Option(metavar="PIXELS", help="CLTR: shrink larger pictures to this.")
+        int | None,
+        typer.Option(metavar="PIXELS", help="CLTR or a student: shrink larger pictures to this."),
     ] = None,
     scale: Scale = None,
 ) -> None:
@@ -147,4 +148,4 @@ class _Drawings:
             name = f"{stem}.{self._repeats[stem]}.jpg"
         self._taken.add(name.casefold())
         with replacing(self._folder / name) as temporary:
-            result.draw(picture).save(temporary, "JPEG", quality=90)
+            result.draw(as_image(picture)).save(temporary, "JPEG", quality=90)

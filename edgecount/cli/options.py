@@ -8,7 +8,9 @@ import typer
 
 from edgecount.runtime.errors import UsageError
 
-BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder written by export.")]
+BundlePath = Annotated[
+    str, typer.Argument(metavar="BUNDLE", help="A folder written by export, or 'people'.")
+]
 LabelledData = Annotated[Path, typer.Argument(help="Labelled pictures; the layout is recognised.")]
 BackendName = Annotated[
     str | None,
@@ -33,7 +35,8 @@ ClassNames = Annotated[
 ]
 Threshold = Annotated[float | None, typer.Option(help="CLTR: the least score of a head.")]
 Scale = Annotated[
-    float | None, typer.Option(help="CLTR: resize pictures by this; below 1 for large heads.")
+    float | None,
+    typer.Option(help="CLTR or a student: resize pictures by this; below 1 for large heads."),
 ]
 SourceModel = Annotated[
     str | None,

@@ -70,7 +70,7 @@ def _print_checks(bundle: Bundle, pictures: list[Path], model: str | None) -> bo
             exact = count_exactly(bundle, pictures or generated, model, PROGRESS)
             kind = "given" if pictures else "generated"
             say(
-                f"Against {exact.name}, on {len(exact.cases)} {kind} "
+                f"Against {exact.name}, on {len(pictures or generated)} {kind} "
                 f"pictures with a mean count of {np.mean(exact.counts):.1f}:"
             )
         except (BackendError, ParityError) as error:

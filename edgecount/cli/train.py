@@ -9,7 +9,7 @@ from edgecount.runtime.errors import UsageError
 
 
 def train(
-    family: Annotated[str, typer.Argument(help="cltr or vlcounter.")],
+    family: Annotated[str, typer.Argument(help="cltr, vlcounter or student.")],
     data: Annotated[
         list[Path],
         typer.Argument(metavar="DATA...", help="Labelled pictures. The first also validates."),
@@ -20,7 +20,9 @@ def train(
     ] = None,
     preset: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="starter, finetune (the default with --init) or paper."),
+        typer.Option(
+            metavar="NAME", help="starter, finetune (the default with --init), paper or polish."
+        ),
     ] = None,
     backgrounds: Backgrounds = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Default: the preset's.")] = None,

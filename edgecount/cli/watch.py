@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 def watch(
     bundle: Annotated[
-        str | None, typer.Argument(metavar="BUNDLE", help="A folder written by export.")
+        str | None,
+        typer.Argument(metavar="BUNDLE", help="A folder written by export, or 'people'."),
     ] = None,
     sources: Annotated[
         list[str] | None,

@@ -15,7 +15,7 @@ from edgecount.evaluation.metrics import (
     mean_absolute_error,
     root_mean_squared_error,
 )
-from edgecount.evaluation.samples import Sample, for_single_class
+from edgecount.evaluation.samples import PEOPLE, Sample, for_single_class
 from edgecount.runtime.bundle import Bundle, matching_class
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import DataError, UnknownClassError
@@ -69,8 +69,8 @@ class Selection:
 def select(bundle: Bundle, dataset: Dataset, split: str | None) -> Selection:
     """The samples to score, each under the name that the bundle has for its class."""
     split, samples = dataset.split(split) if split else dataset.split("test", "val", "all")
-    if len(fixed := bundle.manifest.pipeline.fixed_classes) == 1:
-        return Selection(dataset.layout, split, for_single_class(samples, fixed[0], dataset.root))
+    if (fixed := bundle.manifest.pipeline.fixed_classes) == (PEOPLE,):
+        return Selection(dataset.layout, split, for_single_class(samples, PEOPLE, dataset.root))
     if bundle.manifest.pipeline.protocol == "pucpr":
         samples = [replace(sample, name="vehicles") for sample in samples]
     names = {sample.name for sample in samples} - {""}

@@ -10,7 +10,7 @@ from edgecount.runtime.errors import DataError
 from edgecount.runtime.manifest import class_key
 
 PEOPLE = "people"
-_WORDS_FOR_PEOPLE = ("person", "persons", "head", "heads")
+WORDS_FOR_PEOPLE = ("person", "persons", "head", "heads")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ def for_single_class(samples: list[Sample], name: str, root: Path) -> list[Sampl
     names people is taken, and the others count as background.
     """
     names = {sample.name for sample in samples} - {""}
-    wanted = names if len(names) <= 1 else names & {name, *_WORDS_FOR_PEOPLE}
+    wanted = names if len(names) <= 1 else names & {name, *WORDS_FOR_PEOPLE}
     if len(wanted) != min(len(names), 1):
         raise DataError(
             f"{root}: has the classes {', '.join(sorted(names))}, and it is unclear which are "

@@ -1,5 +1,6 @@
 """Turning class names into a bundle's entries."""
 
+from edgecount.evaluation.samples import PEOPLE, WORDS_FOR_PEOPLE
 from edgecount.models.checkpoint import load_checkpoint, load_source
 from edgecount.models.text import FROM_CHECKPOINT, TextEncoder, plural, singular
 from edgecount.runtime.bundle import Bundle, check_class_count, merged_classes
@@ -14,11 +15,19 @@ def embed_classes(encoder: TextEncoder, names: list[str], pluralise: bool) -> li
         if not any(character.isalnum() for character in name):
             raise UsageError(f"'{name}' is no class name")
         phrase = plural(name) if pluralise else name
-        aliases = sorted({plural(name), singular(name)} - {name})
-        entries.append(
-            CountedClass(name, phrase, aliases, encoder.embed(phrase).astype("<f4").tobytes())
-        )
+        embedding = encoder.embed(phrase).astype("<f4").tobytes()
+        entries.append(CountedClass(name, phrase, _other_numbers(name), embedding))
     return merged_classes([], entries)
+
+
+def fixed_class(name: str) -> CountedClass:
+    """It also answers to the names that its labels or its teacher may have had."""
+    aliases = list(WORDS_FOR_PEOPLE) if name == PEOPLE else _other_numbers(name)
+    return CountedClass(name, name, aliases)
+
+
+def _other_numbers(name: str) -> list[str]:
+    return sorted({plural(name), singular(name)} - {name})
 
 
 def embed_for_bundle(bundle: Bundle, names: list[str], model: str | None) -> list[CountedClass]:

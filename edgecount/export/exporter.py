@@ -103,7 +103,7 @@ class _Job:
             self._reference = make_reference(network, pipeline, self._texts.for_reference)
         self._pytorch = Predictor(pipeline, self._texts.classes, network)
         self._cases = Cases.parted(make_cases(pictures, self._pytorch, progress))
-        self.report = Report(held_out=len(self._cases.held_out))
+        self.report = Report(held_out=len({case.path for case in self._cases.held_out}))
 
     def write(self, folder: Path) -> Manifest:
         options, pipeline = self._options, self._pipeline

@@ -76,14 +76,19 @@ def trace(
 
 
 def _dynamic_axes(pipeline: Pipeline, reference: Reference) -> dict[str, dict[int, str]]:
-    """The batch, and the lists of texts. An output with a row per text has the same length."""
+    """The batch and the pipeline's free axes, and those of the outputs that follow from them."""
     tensors = reference.inputs | reference.outputs
     axes = {name: {0: _BATCH} for name in tensors}
-    for name in pipeline.longest_lists:
-        axes[name][1] = f"{name}_length"
+    for name, free in pipeline.free_axes.items():
+        axes[name] |= {axis: f"{name}_{axis}" for axis in free}
     for name, values in pipeline.take_slots(reference.outputs, []).items():
         if not values.size:
             axes[name][1] = axes["text"][1]
+    for axis in pipeline.free_axes.get("tiles", ()):
+        # Tiles are (batch, rows, columns, 3), and maps (batch, classes, rows, columns).
+        for name, values in reference.outputs.items():
+            stride = reference.inputs["tiles"].shape[axis] // values.shape[axis + 1]
+            axes[name][axis + 1] = f"{axes['tiles'][axis]}/{stride}"
     return axes
 
 

@@ -36,6 +36,7 @@ _FLOAT_SHARES = (0.02, 0.1, 0.25, 0.45, 0.7)
 # A tiling has to save this much on the pictures, or they say nothing about its drift.
 _LEAST_SAVING = 0.1
 _KEPT_PER_TARGET = 3
+_LEAST_RANKED = 4
 _FLOAT_PRECISION = {"cpu": "fp32", "gpu": "fp16"}
 
 
@@ -106,7 +107,7 @@ class Search:
         pipeline, cases = self._pipeline, self._cases.calibration
         with self._progress.bar("Measuring ranges"):
             statistics = gather_statistics(network.graph, calibration_rows(self._pytorch, cases))
-        some = cases[:: -(-len(cases) // pipeline.default_batch)]
+        some = cases[:: -(-len(cases) // max(pipeline.default_batch, _LEAST_RANKED))]
         for target, scheme in SCHEMES.items():
             with self._progress.bar("Ranking the layers"):
                 quantiser = Quantiser(network.graph, statistics, scheme)

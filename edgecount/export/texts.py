@@ -6,14 +6,14 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from edgecount.export.classes import embed_classes
+from edgecount.export.classes import embed_classes, fixed_class
 from edgecount.export.options import ExportOptions
 from edgecount.models.checkpoint import Checkpoint
 from edgecount.models.text import TextEncoder
 from edgecount.runtime.bundle import merged_classes
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import Pipeline
-from edgecount.runtime.manifest import CountedClass, Manifest, TextTower, class_key, fixed_classes
+from edgecount.runtime.manifest import CountedClass, Manifest, TextTower, class_key
 
 # Texts for the reference cases, which must differ from row to row however few the classes are.
 _REFERENCE_PHRASES = ("balls", "people", "toys", "leaves")
@@ -35,7 +35,7 @@ def embed_texts(
     if fixed := pipeline.fixed_classes:
         if {class_key(name) for name in options.classes} - set(fixed):
             raise UsageError(f"{pipeline.family} counts only {', '.join(fixed)}; drop --classes")
-        return Texts(fixed_classes(fixed), np.empty((len(fixed), 0), np.float32))
+        return Texts(list(map(fixed_class, fixed)), np.empty((len(fixed), 0), np.float32))
     inherited = [entry for entry in earlier.classes if entry.embedding] if earlier else []
     if not options.classes and not inherited:
         raise UsageError("this model counts by name: say what with --classes, as in apples,bottles")

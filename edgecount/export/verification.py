@@ -48,7 +48,8 @@ class Verdict:
 def make_reference(pytorch: Backend, pipeline: Pipeline, texts: NDArray[np.float32]) -> Reference:
     """One full batch. Each row is from another generated scene, with the texts in another order."""
     rows = []
-    for row in range(pipeline.default_batch):
+    # With one row alone, outputs left over from the run before would pass the device's check.
+    for row in range(max(pipeline.default_batch, 2)):
         turned = np.roll(texts, -row, axis=0)
         first_pass = pipeline.passes(list(range(len(texts)))[:_REFERENCE_CLASSES], turned)[0]
         rows.append(first_pass.joined_with(_generated_row(pipeline, row, seed=row)))

@@ -1,6 +1,7 @@
 """One camera's way from a frame to its readings."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +18,8 @@ from edgecount.live.zones import Zoned, Zones
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import UsageError
-from edgecount.runtime.families.base import Overrides, Pass, Pipeline, Tiles
+from edgecount.runtime.families.base import Overrides, Pass, Pipeline, Tensors, Tiles
+from edgecount.runtime.images import Pixels
 from edgecount.runtime.predictor import Predictor
 
 
@@ -26,6 +28,8 @@ class Prepared:
     tiles: Tiles
     needed: NDArray[np.bool_]
     thumbnails: NDArray[np.int16] | None
+    started: dict[Pass, Callable[[], Tensors]]
+    """A pass that the backend may already be working on, and what gives its outputs."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class CameraCounter:
         self.classes = list(plan.alerts)
         self.alerts = plan.alerts
         self._predictor = Predictor(plan.pipeline, plan.bundle.manifest.classes, backend)
+        self.pipeline = self._predictor.pipeline
         self._zones = Zones(settings.zones, settings.masks)
         self.passes = self._predictor.passes(self.classes)
         empty = plan.pipeline.empty_outputs
@@ -67,10 +72,13 @@ class CameraCounter:
         self._medians = {name: RunningMedian(settings.smoothing) for name in self.classes}
         self._was_interrupted = False
 
-    def prepare(self, pixels: NDArray[np.uint8]) -> Prepared:
+    def prepare(self, pixels: Pixels) -> Prepared:
         tiles = self._predictor.prepare(pixels)
         thumbnails = thumbnails_of(tiles) if self.camera.settings.reuse else None
-        return Prepared(tiles, self._zones.needed_tiles(tiles), thumbnails)
+        needed, started = self._zones.needed_tiles(tiles), {}
+        if thumbnails is None and needed.all():
+            started[self.passes[0]] = self._predictor.start(self.passes[0], tiles.inputs)
+        return Prepared(tiles, needed, thumbnails, started)
 
     def count(self, frame: Frame, prepared: Prepared, one_pass: Pass) -> list[Zoned]:
         if self._was_interrupted:
@@ -78,9 +86,12 @@ class CameraCounter:
             for cache in self._caches.values():
                 cache.forget()
         tiles, run = prepared.tiles, partial(self._predictor.infer, one_pass)
-        outputs = self._caches[one_pass].outputs(
-            tiles, prepared.needed, prepared.thumbnails, frame.clock, run
-        )
+        if finish := prepared.started.get(one_pass):
+            outputs = finish()
+        else:
+            outputs = self._caches[one_pass].outputs(
+                tiles, prepared.needed, prepared.thumbnails, frame.clock, run
+            )
         return list(map(self._zones.apply, self._predictor.decode(one_pass, tiles, outputs)))
 
     def reading(self, frame: Frame, zoned: Zoned) -> Reading:

@@ -13,8 +13,12 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from edgecount.runtime.errors import PictureError
+from edgecount.runtime.families.base import Pipeline
+from edgecount.runtime.images import Pixels, Prescaled
 
 _MOST_STRETCH = 8
+# FFmpeg's quickest way to RGB cannot scale, so shrinking first takes a third of one pass for both.
+_QUICKLY_CONVERTED = ("yuv420p", "yuvj420p")
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,15 @@ class Frame:
     orientation: Orientation = Orientation()
 
     @property
+    def upright_size(self) -> tuple[int, int]:
+        """(width, height) in square pixels."""
+        if not 1 / _MOST_STRETCH <= (aspect := self.pixel_aspect) <= _MOST_STRETCH:
+            raise PictureError(f"its pixels' aspect ratio is past the limit of {_MOST_STRETCH}:1")
+        # Stretching one side loses nothing, where squeezing the other would.
+        size = round(self.video.width * max(aspect, 1)), round(self.video.height / min(aspect, 1))
+        return size[::-1] if self.orientation.swaps_axes else size
+
+    @property
     def clock(self) -> float:
         """The seconds by which smoothing, alerts and reuse go."""
         return self.arrived if self.position is None else self.position
@@ -64,23 +77,37 @@ class Converter:
     """
 
     def __init__(self) -> None:
-        self._to_rgb = VideoReformatter()
+        self._smaller, self._to_rgb = VideoReformatter(), VideoReformatter()
         self._deinterlacers: dict[tuple[int, int, str], av.filter.Graph] = {}
 
-    def upright_rgb(self, frame: Frame) -> NDArray[np.uint8]:
-        """(height, width, 3): deinterlaced, with square pixels, turned and mirrored."""
-        video, aspect = frame.video, frame.pixel_aspect
-        if not 1 / _MOST_STRETCH <= aspect <= _MOST_STRETCH:
-            raise PictureError(f"its pixels' aspect ratio is past the limit of {_MOST_STRETCH}:1")
+    def upright_rgb(self, frame: Frame, size: tuple[int, int] | None = None) -> NDArray[np.uint8]:
+        """(height, width, 3): deinterlaced, with square pixels, turned and mirrored.
+
+        With a `size` of (width, height) it is scaled to that, and never converted in full.
+        """
+        video, size = frame.video, size or frame.upright_size
         if video.interlaced_frame:
             video = self._deinterlaced(video)
-        # Stretching one side loses nothing, where squeezing the other would.
-        width, height = round(video.width * max(aspect, 1)), round(video.height / min(aspect, 1))
-        interpolation = "BILINEAR" if aspect == 1 else "BICUBIC"
+        width, height = size[::-1] if frame.orientation.swaps_axes else size
+        is_stretched = frame.pixel_aspect != 1 and size == frame.upright_size
+        interpolation = "BICUBIC" if is_stretched else "BILINEAR"
+        if video.format.name in _QUICKLY_CONVERTED and height < video.height:
+            video = self._smaller.reformat(
+                video, width, height, interpolation="BILINEAR", threads=1
+            )
         rgb = self._to_rgb.reformat(
             video, width, height, "rgb24", interpolation=interpolation, threads=1
         )
         return np.ascontiguousarray(frame.orientation.apply(np.asarray(rgb.to_ndarray(), np.uint8)))
+
+    def for_pipeline(self, frame: Frame, pipeline: Pipeline) -> Pixels:
+        """Where the pipeline scales frames, the full size is converted only to be shown."""
+        size = frame.upright_size
+        if (working := pipeline.working_size(size)) == size:
+            return self.upright_rgb(frame)
+        return Prescaled(
+            self.upright_rgb(frame, working), size, lambda: Converter().upright_rgb(frame)
+        )
 
     def _deinterlaced(self, video: VideoFrame) -> VideoFrame:
         """Only counted frames come here, so each stands in for the neighbours that yadif wants."""

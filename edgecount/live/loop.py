@@ -196,7 +196,7 @@ class _Preparer:
             return "the frame is damaged"
         try:
             return self._visibility.problem(frame.video) or self._counter.prepare(
-                self._converter.upright_rgb(frame)
+                self._converter.for_pipeline(frame, self._counter.pipeline)
             )
         except (PictureError, av.FFmpegError) as error:
             return first_line(error)

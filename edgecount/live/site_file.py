@@ -13,6 +13,7 @@ from edgecount.live.environment import expand
 from edgecount.live.secrets import is_address, shown_source
 from edgecount.live.site import BundleSettings, CameraSettings, Site
 from edgecount.live.sources.source import is_file
+from edgecount.runtime.bundle import ready_bundle
 from edgecount.runtime.errors import SiteError, first_line
 
 MAX_BYTES = 1 << 20
@@ -102,6 +103,11 @@ def _resolved(site: Site, folder: Path) -> Site:
                 raise SiteError(f"{place}, {key}: must be a path, not a URL")
         return _changed(table, place, **{key: located(path) for key, path in paths.items()})
 
+    def with_bundle_path(table: BundleSettings, place: str) -> BundleSettings:
+        if ready := ready_bundle(table.path, folder):
+            return _changed(table, place, path=str(ready))
+        return with_paths(table, place, "path")
+
     def resolved(camera: CameraSettings) -> CameraSettings:
         place = f"camera '{camera.name}'"
         options = {key: expand(str(value), place) for key, value in camera.options.items()}
@@ -120,7 +126,7 @@ def _resolved(site: Site, folder: Path) -> Site:
             raise SiteError(f"web, token: it must have at least {_LEAST_TOKEN} characters")
         web = _changed(web, "web", token=token)
     return Site(
-        bundles={n: with_paths(b, f"bundles.{n}", "path") for n, b in site.bundles.items()},
+        bundles={n: with_bundle_path(b, f"bundles.{n}") for n, b in site.bundles.items()},
         cameras=cameras,
         outputs=with_paths(site.outputs, "outputs", "jsonl", "csv", "video"),
         mqtt=mqtt,

@@ -15,13 +15,16 @@ from torch import nn
 
 from edgecount.models.cltr.family import CltrFamily
 from edgecount.models.family import Family, Weights, renamed
+from edgecount.models.student.family import StudentFamily
 from edgecount.models.vlcounter.family import VLCounterFamily
 from edgecount.runtime.errors import CheckpointError, first_line
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.files import file_sha256, write_atomically
 from edgecount.runtime.manifest import Source
 
-FAMILIES: dict[str, Family] = {f.name: f for f in (CltrFamily(), VLCounterFamily())}
+FAMILIES: dict[str, Family] = {
+    family.name: family for family in (CltrFamily(), VLCounterFamily(), StudentFamily())
+}
 STARTERS = {path.stem: path for path in (Path(__file__).parent / "starters").glob("*.safetensors")}
 
 FORMAT = 1

@@ -15,8 +15,9 @@ def clip_weights() -> Weights:
     return _download(_CLIP_REPOSITORY, "open_clip_model.safetensors")
 
 
-def imagenet_weights(resnet: str) -> Weights:
-    return _download(f"timm/{resnet}.a1_in1k", "model.safetensors")
+def imagenet_weights(backbone: str) -> Weights:
+    recipe = "a1" if backbone.startswith("resnet") else "e2400_r224"
+    return _download(f"timm/{backbone}.{recipe}_in1k", "model.safetensors")
 
 
 def _download(repository: str, file: str) -> Weights:

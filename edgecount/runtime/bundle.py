@@ -28,6 +28,8 @@ from edgecount.runtime.manifest import (
 
 MANIFEST = "manifest.json"
 REFERENCE = "reference.safetensors"
+READY = Path(__file__).parent / "ready"
+"""The bundles that come with the package."""
 
 _NAMES_SHOWN = 20
 _log = logging.getLogger(__name__)
@@ -63,7 +65,12 @@ class Bundle:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Bundle":
-        """Read the manifest. Every other file is checked against its hash when it is used."""
+        """Read the manifest. Every other file is checked against its hash when it is used.
+
+        Only a `str` can name a ready bundle, since a `Path` does not tell "people" from "./people".
+        """
+        if isinstance(path, str):
+            path = ready_bundle(path, Path()) or path
         file = Path(path) / MANIFEST
         try:
             text = file.read_text(encoding="utf-8-sig")
@@ -95,7 +102,7 @@ class Bundle:
     @property
     def cache_folder(self) -> Path:
         """For what a device makes of the bundle: the bundle itself, unless that is read-only."""
-        if os.access(self.path, os.W_OK):
+        if os.access(self.path, os.W_OK) and self.path.parent != READY:
             return self.path
         # Unlike pathlib, os.path does not raise for a service's account that has no home.
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
@@ -195,8 +202,13 @@ class Bundle:
             }
         )
 
+    def check_changeable(self) -> None:
+        if self.path.parent == READY:
+            raise UsageError(f"{self.path}: is part of edgecount; change a copy of this folder")
+
     def changed(self, change: Callable[[Manifest], dict[str, Any]]) -> "Bundle":
         """Rewrite the manifest in one step. `change` gives new fields for the present one."""
+        self.check_changeable()
         with FileLock(self.path / "manifest.lock"):
             manifest = Bundle.open(self.path).manifest
             if manifest.source != self.manifest.source:
@@ -206,6 +218,12 @@ class Bundle:
                 raise UsageError(f"{self.path}: a bundle must keep at least one class")
             write_manifest(self.path, manifest)
         return Bundle(self.path, manifest)
+
+
+def ready_bundle(name: str, folder: Path) -> Path | None:
+    """The one of this name, unless the user has a bundle of their own by that name in `folder`."""
+    is_ready = name in (path.name for path in READY.iterdir())
+    return READY / name if is_ready and not is_there(folder / name / MANIFEST) else None
 
 
 def _typed(manifest: Manifest, path: str | os.PathLike[str]) -> Manifest:

@@ -27,7 +27,7 @@ class Counter:
 
     `backend` is "tensorrt", "onnxruntime-cuda" or "onnxruntime-cpu", and `precision` "fp32", "fp16"
     or "int8"; by default the best that works is taken. `threshold` (a score between 0 and 1),
-    `max_side` (pixels) and `scale` (a factor on the picture's size) override a CLTR bundle's own.
+    `max_side` (pixels) and `scale` (a factor on the picture's size) override the bundle's own.
 
     A picture is a path, a file's bytes, an open file, a Pillow image, or a uint8 array of shape
     (height, width) or (height, width, 3 or 4). `bgr` says that an array has OpenCV's order.
@@ -79,12 +79,12 @@ class Counter:
     ) -> Result:
         """`class_name` may be left out if the bundle has one class."""
         name = self.bundle.find_class(class_name).name
-        (result,) = self.results(self._prepare(picture, bgr), [name])
+        (result,) = self.results(self.prepare(picture, bgr), [name])
         return result
 
     def count_all(self, picture: Picture, *, bgr: bool = False) -> dict[str, Result]:
         """Every class of the bundle, by its name."""
-        return self._by_name(self._prepare(picture, bgr))
+        return self._by_name(self.prepare(picture, bgr))
 
     def count_many(
         self, pictures: Iterable[Picture], *, bgr: bool = False
@@ -93,6 +93,10 @@ class Counter:
         if is_picture(pictures) or not isinstance(pictures, Iterable):
             raise PictureError("count_many takes a list or another iterable of pictures")
         return (self._by_name(tiles.result()) for tiles in self.prepare_ahead(pictures, bgr))
+
+    def prepare(self, picture: Picture, bgr: bool = False) -> Tiles:
+        """For `results`."""
+        return self._predictor.prepare(read_pixels(picture, bgr=bgr))
 
     def prepare_ahead(
         self, pictures: Iterable[Picture], bgr: bool = False
@@ -104,7 +108,7 @@ class Counter:
                 for picture in pictures:
                     # A camera's loop may fill the same array again while this one is counted.
                     own = picture.copy() if isinstance(picture, np.ndarray) else picture
-                    current, ahead = ahead, worker.submit(self._prepare, own, bgr)
+                    current, ahead = ahead, worker.submit(self.prepare, own, bgr)
                     if current:
                         yield current
                     # The caller may close this file when it is asked for the next.
@@ -134,9 +138,6 @@ class Counter:
             if not self._refusal:
                 self._refusal = "this Counter is closed"
                 self._backend.close()
-
-    def _prepare(self, picture: Picture, bgr: bool) -> Tiles:
-        return self._predictor.prepare(read_pixels(picture, bgr=bgr))
 
     def _by_name(self, tiles: Tiles) -> dict[str, Result]:
         return {result.class_name: result for result in self.results(tiles)}

@@ -3,8 +3,9 @@
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -26,8 +27,19 @@ Picture = (
     | NDArray[np.uint8]
 )
 
-Pixels = Image.Image | NDArray[np.uint8]
-"""An upright RGB picture in either form. Converting takes milliseconds, so it is put off."""
+
+@dataclass(frozen=True)
+class Prescaled:
+    """A picture that its source has scaled before converting it, which costs next to nothing."""
+
+    pixels: NDArray[np.uint8]
+    size: tuple[int, int]
+    """The original's (width, height)."""
+    make_original: Callable[[], NDArray[np.uint8]]
+
+
+Pixels = Image.Image | NDArray[np.uint8] | Prescaled
+"""An upright RGB picture in any form. Converting takes milliseconds, so it is put off."""
 
 MAX_PIXELS = 150_000_000
 PICTURE_SUFFIXES = frozenset(
@@ -57,12 +69,12 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
-def find_pictures(folder: Path) -> list[Path]:
+def find_pictures(folder: Path, or_videos: bool = False) -> list[Path]:
     """List the pictures in and below a folder by name, without hidden ones and thumbnails."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in PICTURE_SUFFIXES
+        if (path.suffix.lower() in PICTURE_SUFFIXES or (or_videos and is_video(path)))
         and not any(map(_is_hidden, path.relative_to(folder).parts))
         and not path.is_dir()
     )
@@ -72,12 +84,16 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in _NOT_PICTURES
 
 
-def require_pictures(folder: Path) -> list[Path]:
-    if pictures := find_pictures(folder):
+def require_pictures(folder: Path, or_videos: bool = False) -> list[Path]:
+    if pictures := find_pictures(folder, or_videos):
         return pictures
-    if any(path.suffix.lower() in _VIDEO_SUFFIXES for path in folder.glob("*")):
+    if any(map(is_video, folder.glob("*"))):
         raise PictureError(f"{folder}: holds no pictures; {_FOR_VIDEOS}")
     raise PictureError(f"{folder}: {'holds no pictures' if folder.is_dir() else 'no such folder'}")
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in _VIDEO_SUFFIXES
 
 
 def is_picture(value: object) -> bool:
@@ -94,7 +110,17 @@ def read_picture(picture: Picture, *, bgr: bool = False) -> Image.Image:
 
 
 def as_image(pixels: Pixels) -> Image.Image:
+    if isinstance(pixels, Prescaled):
+        pixels = pixels.make_original()
     return Image.fromarray(pixels) if isinstance(pixels, np.ndarray) else pixels
+
+
+def scaled_pixels(pixels: Pixels, size: tuple[int, int]) -> NDArray[np.uint8]:
+    """(height, width, 3) for a `size` of (width, height), by bilinear interpolation."""
+    ready = pixels.pixels if isinstance(pixels, Prescaled) else pixels
+    if size_of(ready) == size:
+        return np.asarray(ready)
+    return np.asarray(as_image(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=1))
 
 
 def size_of(pixels: Pixels) -> tuple[int, int]:
@@ -156,7 +182,7 @@ def _opened(picture: Any) -> Iterator[Image.Image]:
     except PictureError as error:
         raise PictureError(f"{name}{error}") from None
     except Exception as error:  # What a decoder raises depends on where the damage is.
-        if is_path and Path(picture).suffix.lower() in _VIDEO_SUFFIXES:
+        if is_path and is_video(Path(picture)):
             raise PictureError(f"{name}not a picture; {_FOR_VIDEOS}") from None
         if isinstance(error, UnidentifiedImageError):
             raise UndecodableError(f"{name}not a picture in a format that can be read") from None

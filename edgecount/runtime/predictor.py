@@ -1,6 +1,6 @@
 """The path of a frame: prepare on the host, infer on a backend, decode on the host."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from functools import cached_property, partial
 
@@ -16,7 +16,7 @@ from edgecount.runtime.results import Result
 class Predictor:
     """All counting goes through one. The backend belongs to the caller, and may be shared.
 
-    Any thread may `prepare` while one other runs `infer` and `decode`.
+    Any thread may `prepare` and `start` while one other runs `infer` and `decode`.
     """
 
     def __init__(self, pipeline: Pipeline, classes: list[CountedClass], backend: Backend) -> None:
@@ -50,6 +50,10 @@ class Predictor:
     def infer(self, one_pass: Pass, inputs: Tensors) -> Tensors:
         """`inputs` are those of a picture's tiles, or of some of them."""
         return self.backend.run(one_pass.joined_with(inputs))
+
+    def start(self, one_pass: Pass, inputs: Tensors) -> Callable[[], Tensors]:
+        """`infer` in two halves, so that a GPU works while the host decodes an earlier picture."""
+        return self.backend.start(one_pass.joined_with(inputs))
 
     def decode(
         self, one_pass: Pass, tiles: Tiles, outputs: Tensors, *, may_look_again: bool = True

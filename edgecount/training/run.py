@@ -14,20 +14,22 @@ import torch
 from filelock import FileLock, Timeout
 from matplotlib.figure import Figure
 
+from edgecount.evaluation.samples import PEOPLE
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
 from edgecount.runtime.errors import TrainingError, UsageError
-from edgecount.runtime.families import PIPELINES
 from edgecount.runtime.files import replacing
 from edgecount.runtime.progress import SILENT, Progress
 from edgecount.training.cltr import task as cltr
 from edgecount.training.data import read_training_data
 from edgecount.training.loop import History, Trainer, joined_processes
+from edgecount.training.student import task as student
 from edgecount.training.task import Setting, Task, TrainingData
 from edgecount.training.vlcounter import task as vlcounter
 
 TASKS: dict[str, tuple[Callable[[Any, Setting], Task], Mapping[str, Any]]] = {
     "cltr": (cltr.CltrTask, cltr.PRESETS),
     "vlcounter": (vlcounter.VLCounterTask, vlcounter.PRESETS),
+    "student": (student.labelled_task, student.PRESETS),
 }
 """Per family, its task and its recipes by name."""
 
@@ -56,12 +58,12 @@ def train(
     """Write the best checkpoint and a loss plot. Only the first process returns the history."""
     preset = options.preset or ("finetune" if options.init else "starter")
     recipe = _recipe(family, preset, options)
-    if output.suffix != ".safetensors" or output.is_dir():
-        raise UsageError(f"{output}: the output must be a .safetensors file")
+    check_output(output)
     start = load_checkpoint(options.init) if options.init else None
     if start and start.family.name != family:
         raise UsageError(f"{options.init}: is a {start.family.name} model, not {family}")
-    only_class = next(iter(PIPELINES[family]().fixed_classes), None)
+    # The others learn whichever classes the labels name.
+    only_class = PEOPLE if family == "cltr" else None
     data = read_training_data(roots, options.backgrounds, only_class)
     run_id = _run_id(recipe, data, options.seed, start.source.sha256 if start else "")
     work = output.with_suffix(".resume") / run_id
@@ -69,7 +71,7 @@ def train(
         _log.warning("%s: holds a run with other data or settings; starting anew", work.parent)
     work.mkdir(parents=True, exist_ok=True)
 
-    with joined_processes() as process, _only_run(output, work, process.rank):
+    with joined_processes() as process, only_run(output, work.parent, process.rank):
         progress = SILENT if process.rank else progress
         if not process.rank:
             sizes = (len({s.path for s in samples}) for samples in (data.train, data.validation))
@@ -103,11 +105,16 @@ def train(
     return history
 
 
+def check_output(output: Path) -> None:
+    if output.suffix != ".safetensors" or output.is_dir():
+        raise UsageError(f"{output}: the output must be a .safetensors file")
+
+
 @contextmanager
-def _only_run(output: Path, work: Path, rank: int) -> Iterator[None]:
+def only_run(output: Path, folder: Path, rank: int = 0) -> Iterator[None]:
     """Two runs with one output would overwrite each other's saved state and result."""
     try:
-        with nullcontext() if rank else FileLock(work.parent / "lock", timeout=0):
+        with nullcontext() if rank else FileLock(folder / "lock", timeout=0):
             yield
     except Timeout:
         raise TrainingError(f"{output}: another run is training it") from None

@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from edgecount import Counter
 from edgecount.benchmark.baselines import half_precision_form
 from edgecount.benchmark.latency import WARM_UP_RUNS, BenchOptions, compare_latency
 from edgecount.models.checkpoint import load_source
@@ -138,3 +139,19 @@ def test_a_jetsons_power_mode_is_recorded(tmp_path, monkeypatch):
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert hardware.power_mode() == "15W"
+
+
+def test_a_student_is_set_against_its_teacher(edgecount, site_student, crowd, small, photo):
+    options = ("--image", photo, "--runs", 1, "--no-footprint")
+    outcome = edgecount("bench", site_student, "--against", crowd, *options, "--format", "json")
+    found = json.loads(outcome.out)
+    with Counter(crowd) as teacher, Counter(site_student) as student:
+        counts = teacher.count(photo).count, student.count(photo).count
+    assert [(row["backend"], row["count"]) for row in found["teacher_rows"]] == [
+        ("pytorch", counts[0]),
+        ("onnxruntime-cpu", counts[0]),
+    ]
+    assert [row["count"] for row in found["rows"]] == pytest.approx([counts[1]] * 3, rel=0.02)
+    table = edgecount("bench", site_student, "--against", crowd, *options).out
+    assert (table.count("\nteacher "), table.count("\nstudent ")) == (2, 2)
+    edgecount("bench", site_student, "--against", small).assert_refused("no class 'people'")

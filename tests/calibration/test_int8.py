@@ -60,16 +60,17 @@ def test_the_layer_that_moves_the_count_most_stays_in_float():
 
 
 @pytest.mark.parametrize("target", SCHEMES)
-def test_a_grouped_convolution_stays_in_float_between_quantised_ones(target):
+@pytest.mark.parametrize("groups", [2, 8])
+def test_a_grouped_convolution_is_quantised_like_any_other(target, groups):
     graph = gs.Graph(inputs=[x := gs.Variable("tiles", np.float32)], opset=17)
     (x,) = graph.layer(op="Relu", inputs=[x], outputs=[gs.Variable("input", np.float32)])
-    for name, group in (("first", 1), ("depthwise", 8), ("last", 1)):
+    for name, group in (("first", 1), ("grouped", groups), ("last", 1)):
         inputs = [x, np.float32(RANDOM.normal(0, 1, (8, 8 // group, 3, 3)))]
         x = gs.Variable(name, np.float32)
         graph.layer(op="Conv", name=name, attrs={"group": group}, inputs=inputs, outputs=[x])
     graph.outputs, row = [x], {"tiles": INPUTS["tiles"].reshape(1, 8, 25, 32)}
     layers = layers_by_input(graph)
-    assert [node.name for (node,) in layers.values()] == ["first", "last"]
+    assert [node.name for (node,) in layers.values()] == ["first", "grouped", "last"]
     quantised = Quantiser(graph, gather_statistics(graph, [row]), SCHEMES[target]).quantised(layers)
     exact, actual = (Interpreter(g).run(row)["last"] for g in (graph, quantised))
     assert 0.001 < np.linalg.norm(actual - exact) / np.linalg.norm(exact) < 0.05

@@ -8,7 +8,7 @@ from edgecount.calibration.drift import Case
 from edgecount.evaluation.layouts import read_dataset
 from edgecount.runtime import autotune
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.families import cltr
+from edgecount.runtime.families import cltr, scaling
 from edgecount.runtime.families.base import Overrides
 from edgecount.runtime.images import read_picture
 from edgecount.runtime.scenes import generated_scene
@@ -27,7 +27,7 @@ def labelled(folder, pictures, counts, name=""):
 
 @pytest.fixture
 def few_scales(monkeypatch):
-    monkeypatch.setattr(cltr, "_SITE_SCALES", (0.5, 1.0))
+    monkeypatch.setattr(scaling, "_SITE_SCALES", (0.5, 1.0))
 
 
 def error(bundle, pictures, counts):
@@ -98,7 +98,7 @@ def site_of_a_lower_threshold(once, exported_crowd):
 @pytest.fixture
 def calibrate_fast(edgecount, fast_crowd, site_of_a_lower_threshold, monkeypatch):
     """Returns a function that calibrates `fast_crowd`, and gives the output and the bundle."""
-    monkeypatch.setattr(cltr, "_SITE_SCALES", ())
+    monkeypatch.setattr(scaling, "_SITE_SCALES", ())
     monkeypatch.setattr(cltr, "_SITE_THRESHOLDS", [0.2])
 
     def run():
@@ -176,7 +176,7 @@ def test_a_gpu_sets_aside_a_cpus_graphs_and_an_engine_that_fails(
 
 
 def test_counts_that_may_be_low_are_named(edgecount, crowd, tmp_path, monkeypatch):
-    monkeypatch.setattr(cltr, "_SITE_SCALES", ())
+    monkeypatch.setattr(scaling, "_SITE_SCALES", ())
     Bundle.open(crowd).changed(lambda now: {"pipeline": now.pipeline.adjusted(Overrides(1e-9))})
     data = labelled(
         tmp_path / "site", [generated_scene((256, 256), 0).resize((64, 64))] * 10, [5] * 10
@@ -193,7 +193,7 @@ def test_too_little_data_is_refused(edgecount, crowd, tmp_path):
 
 
 def test_real_crops_enlarged_three_times(edgecount, crowd, tmp_path, monkeypatch):
-    monkeypatch.setattr(cltr, "_SITE_SCALES", (0.35, 1.0))
+    monkeypatch.setattr(scaling, "_SITE_SCALES", (0.35, 1.0))
     samples = read_dataset(shared_data("ShanghaiTech/part_B_final")).splits["test"][:10]
     crops = enlarged([read_picture(s.path).crop((384, 100, 640, 356)) for s in samples], 3)
     counts = [(np.abs(s.points - (512, 228)) < 128).all(axis=1).sum() for s in samples]

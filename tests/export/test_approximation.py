@@ -20,7 +20,7 @@ from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
 from edgecount.runtime.manifest import Shortcuts
 from edgecount.runtime.scenes import generated_scene
-from tests.support import assert_close, compile_for_rtx, linked_copy
+from tests.support import compile_for_rtx, linked_copy
 
 
 @pytest.fixture
@@ -171,10 +171,21 @@ def test_merging_equal_neighbours_changes_next_to_nothing(small_vlcounter):
     network = load_checkpoint(small_vlcounter).network
     network.tower.positional_embedding.zero_()
     cells = np.random.default_rng(0).integers(0, 256, (1, 12, 12, 3), np.uint8)
-    inputs = torch.tensor(cells.repeat(32, axis=1).repeat(32, axis=2)), torch.randn(1, 512) / 20
-    whole, merged = (DeployedVLCounter(network, VLCounterPipeline(), n)(*inputs) for n in (None, 1))
-    # Only the class token and the prompts weigh more among fewer patches.
-    assert_close(merged[1], whole[1].numpy(), 0.1 * whole[1].std().item())
+    tile = torch.tensor(cells.repeat(32, axis=1).repeat(32, axis=2))
+
+    def errors():
+        """For each of nine texts, the largest difference in standard deviations of the map."""
+        inputs = tile.expand(9, -1, -1, -1), torch.randn(9, 512) / 20
+        deployed = (DeployedVLCounter(network, VLCounterPipeline(), n) for n in (None, 1))
+        whole, merged = (each(*inputs)[1].flatten(1) for each in deployed)
+        return (merged - whole).abs().amax(1) / whole.std(1)
+
+    assert errors().median() < 0.1
+    # The class token and the prompts weigh more among fewer patches. Nothing else may differ.
+    for name, weight in network.tower.named_parameters():
+        if "out_proj" in name:
+            weight.zero_()
+    assert errors().max() < 1e-3
 
 
 def test_more_layers_stay_in_float_until_int8_keeps_its_limit(

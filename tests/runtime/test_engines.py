@@ -264,7 +264,8 @@ def test_counting_replays_graphs_and_allocates_nothing(gpu, small, photo):
         first = counter.count(photo, "cars")
         gpu.cuda.calls.clear()
         other, again = counter.count(photo, "apples"), counter.count(photo, "cars")
-        assert gpu.cuda.calls == ["cudaGraphLaunch", "cudaStreamSynchronize"] * 2
+        assert gpu.cuda.calls.count("cudaGraphLaunch") == 2
+        assert not [call for call in gpu.cuda.calls if "Malloc" in call or "Create" in call]
         gpu.tensorrt.faults = {"fp16": nan}
         with pytest.raises(NonFiniteError):
             counter.count(photo, "cars")
@@ -291,6 +292,9 @@ def test_if_capture_fails_the_engine_is_enqueued_plainly(gpu, small, caplog, fai
         ("cudaMemcpyAsync", 1),
         ("cudaStreamSynchronize", 0),
         ("cudaGraphLaunch", 1),
+        ("cudaEventCreateWithFlags", 1),
+        ("cudaEventRecord", 1),
+        ("cudaEventSynchronize", 1),
     ],
 )
 def test_every_cuda_failure_is_reported_and_leaks_nothing(

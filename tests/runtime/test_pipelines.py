@@ -38,6 +38,7 @@ def dots(size, places, radius=0):
 def brightest_spot(inputs):
     """A one-query CLTR beside an idle query: it finds the centre of what is bright in a tile."""
     light = inputs["tiles"][..., 0].astype(float)
+    light[light < 16] = 0  # Lanczos leaves a faint ring around a dot, which may cross a seam.
     total, index = light.sum(axis=(1, 2)), np.arange(256) + 0.5
     centres = np.stack([light.sum(axis=2) @ index, light.sum(axis=1) @ index], axis=1)
     points = (centres / np.maximum(total, 1)[:, None] / 256)[:, None].repeat(2, axis=1)

@@ -1,12 +1,13 @@
 """A CUDA runtime in host memory that is as strict as the real one where mistakes are likely.
 
 It has only functions of the installed `cuda.bindings.runtime`, with their parameters. Work on a
-stream happens when the stream is synchronised, not before; new memory holds NaN; and a captured
+stream happens when it is waited for, not before; new memory holds NaN; and a captured
 graph replays exactly the addresses and sizes that it recorded.
 """
 
 import ctypes
 import inspect
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,6 +22,8 @@ class CudaStandIn:
     cudaMemcpyKind = real.cudaMemcpyKind
     cudaStreamCaptureMode = real.cudaStreamCaptureMode
     cudaStreamNonBlocking = real.cudaStreamNonBlocking
+    cudaEventBlockingSync = real.cudaEventBlockingSync
+    cudaEventDisableTiming = real.cudaEventDisableTiming
     CUDART_VERSION = 13000
 
     def __init__(self):
@@ -28,10 +31,11 @@ class CudaStandIn:
         self.driver_version = self.CUDART_VERSION
         self.device, self.pinned = {}, {}
         self.streams, self.graphs, self.executables = {}, {}, {}
+        self.events = {}
         self.calls = []
         self.fail = {}
         """Function name: how many of its calls succeed before one fails."""
-        self._capturing = {}
+        self._capturing, self._working = {}, threading.Lock()
         self._handles = iter(range(1000, 1 << 30))
         for name, method in inspect.getmembers(self, inspect.ismethod):
             if name.startswith("cuda"):
@@ -51,7 +55,7 @@ class CudaStandIn:
         return call
 
     def leaks(self):
-        kinds = ("device", "pinned", "streams", "graphs", "executables")
+        kinds = ("device", "pinned", "streams", "graphs", "executables", "events")
         return [kind for kind in kinds if getattr(self, kind)]
 
     def view(self, address, shape, dtype):
@@ -107,8 +111,30 @@ class CudaStandIn:
         if self.is_capturing(stream):
             return (Error.cudaErrorStreamCaptureUnsupported,)
         queue = self.streams[int(stream)]
-        while queue:
-            queue.pop(0)()
+        with self._working:
+            while queue:
+                queue.pop(0)()
+        return (OK,)
+
+    def cudaEventCreateWithFlags(self, flags):
+        self.events[handle := next(self._handles)] = [], None
+        return OK, real.cudaEvent_t(handle)
+
+    def cudaEventDestroy(self, event):
+        del self.events[int(event)]
+        return (OK,)
+
+    def cudaEventRecord(self, event, stream):
+        assert not self.is_capturing(stream) and int(event) in self.events
+        self.enqueue(stream, mark := lambda: None)
+        self.events[int(event)] = self.streams[int(stream)], mark
+        return (OK,)
+
+    def cudaEventSynchronize(self, event):
+        queue, mark = self.events[int(event)]
+        with self._working:
+            while mark in queue:
+                queue.pop(0)()
         return (OK,)
 
     def cudaMemcpyAsync(self, dst, src, count, kind, stream):

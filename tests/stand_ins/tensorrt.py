@@ -302,7 +302,11 @@ def _add_runtime(bindings, behaviour, executor):
 
         def get_tensor_shape(self, name):
             axes = self._engine._tensors[name][1]
-            return tuple(self._lengths[axis] if isinstance(axis, str) else axis for axis in axes)
+            return tuple(self._length(axis) if isinstance(axis, str) else axis for axis in axes)
+
+        def _length(self, axis):
+            name, _, stride = axis.partition("/")
+            return self._lengths[name] // int(stride or 1)
 
         def set_tensor_address(self, name, memory):
             self._addresses[name] = memory

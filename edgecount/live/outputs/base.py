@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 from edgecount.live.readings import Reading
 from edgecount.live.site import CameraSettings, Zone
 from edgecount.runtime.errors import first_line
-from edgecount.runtime.images import Pixels
+from edgecount.runtime.images import Pixels, as_image
 from edgecount.runtime.results import Result
 
 _HUNG_S = 5.0
@@ -31,7 +31,7 @@ class View:
     settings: CameraSettings
 
     def drawn(self) -> Image.Image:
-        image = self.result.draw(self.pixels)
+        image = self.result.draw(as_image(self.pixels))
         pen = ImageDraw.Draw(image)
         for shape in (*self.settings.zones, *self.settings.masks):
             corners = [(x * image.width, y * image.height) for x, y in shape.polygon]

@@ -1,6 +1,8 @@
 """The contract that every way of running a graph keeps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -36,7 +38,16 @@ class Backend(ABC):
             self.run_batch(take_rows(inputs, slice(start, start + self.max_batch)))
             for start in range(0, len(inputs["tiles"]), self.max_batch)
         ]
-        outputs = join_rows(batches)
+        return self._finite(join_rows(batches))
+
+    def start(self, inputs: Tensors) -> Callable[[], Tensors]:
+        """A function that gives `run`'s outputs. A backend that can begins to work at once.
+
+        One thread may start runs while another runs or finishes others.
+        """
+        return partial(self.run, inputs)
+
+    def _finite(self, outputs: Tensors) -> Tensors:
         for name, values in outputs.items():
             if not np.isfinite(values).all():
                 raise NonFiniteError(

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,14 @@ class Buffer:
         return Buffer(self.host.reshape(-1)[: math.prod(shape)].reshape(shape), self.device)
 
 
+@dataclass(frozen=True)
+class Event:
+    """A place in a stream's work that can be waited for, while the work behind it goes on."""
+
+    record: Callable[[], None]
+    wait: Callable[[], None]
+
+
 class Stream:
     """A CUDA stream with the memory and the graphs that are used on it."""
 
@@ -100,12 +109,24 @@ class Stream:
         self._owned.callback(call, "cudaFree", address)
         return int(address)
 
-    def buffer(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+    def buffer(self, shape: tuple[int, ...], dtype: DTypeLike, device: int = 0) -> Buffer:
+        """`device` is the address of another buffer's device memory, to share it."""
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         address = call("cudaMallocHost", size)
         self._owned.callback(call, "cudaFreeHost", address)
         memory = (ctypes.c_byte * size).from_address(int(address))
-        return Buffer(np.frombuffer(memoryview(memory), dtype).reshape(shape), self.allocate(size))
+        host = np.frombuffer(memoryview(memory), dtype).reshape(shape)
+        return Buffer(host, device or self.allocate(size))
+
+    def event(self) -> Event:
+        # A thread that waits for it sleeps, where by default it would spin on a core.
+        flags = self._cuda.cudaEventBlockingSync | self._cuda.cudaEventDisableTiming
+        event = call("cudaEventCreateWithFlags", flags)
+        self._owned.callback(call, "cudaEventDestroy", event)
+        return Event(
+            partial(call, "cudaEventRecord", event, self._stream),
+            partial(call, "cudaEventSynchronize", event),
+        )
 
     def upload(self, buffer: Buffer) -> None:
         kind = self._cuda.cudaMemcpyKind.cudaMemcpyHostToDevice

@@ -1,18 +1,23 @@
-"""Running a TensorRT engine: pinned buffers, its own stream, one CUDA graph per shape."""
+"""Running a TensorRT engine: two sets of pinned buffers, a stream, one CUDA graph per shape."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from edgecount.runtime.backends.base import Backend
-from edgecount.runtime.backends.cuda import Buffer, Stream
+from edgecount.runtime.backends.cuda import Buffer, Event, Stream
 from edgecount.runtime.errors import BackendError
 from edgecount.runtime.families.base import Tensors
 
 NAME = "tensorrt"
+
+# A student meets a new shape with each size of picture, and every context holds GPU memory.
+_MOST_CAPTURED = 32
 
 _log = logging.getLogger(__name__)
 
@@ -26,9 +31,32 @@ class _Binding:
     """The engine set up for one set of shapes."""
 
     context: Any
-    inputs: dict[str, Buffer]
-    outputs: dict[str, Buffer]
+    output_shapes: dict[str, tuple[int, ...]]
     replay: Callable[[], None] | None = None
+
+
+@dataclass
+class _Run:
+    pinned: dict[str, Buffer]
+    """Where its outputs arrive. Empty once they are collected."""
+    done: Event
+    outputs: Tensors = field(default_factory=dict)
+
+    def collect(self) -> Tensors:
+        if self.pinned:
+            self.done.wait()
+            self.outputs = {name: buffer.host.copy() for name, buffer in self.pinned.items()}
+            self.pinned = {}
+        return self.outputs
+
+
+@dataclass
+class _BufferSet:
+    """The host fills or reads one while the GPU works from the other."""
+
+    buffers: dict[str, Buffer]
+    done: Event
+    last_run: _Run | None = None
 
 
 class TensorRtBackend(Backend):
@@ -39,12 +67,12 @@ class TensorRtBackend(Backend):
         self.precision = precision
         self.device = device
         self._trt = trt
-        self._inputs: dict[str, Buffer] = {}
-        self._outputs: dict[str, Buffer] = {}
+        self._sets: list[_BufferSet] = []
         self._bindings: dict[Shapes, _Binding] = {}
         self._runtime: Any = None
         self._engine: Any = None
         self._stream = Stream()
+        self._lock = threading.Lock()
         self._is_open = True
         try:
             self._runtime = trt.Runtime(logger)
@@ -64,30 +92,72 @@ class TensorRtBackend(Backend):
             for name in names
             if self._engine.get_tensor_mode(name) == self._trt.TensorIOMode.INPUT
         }
+        self._inputs, self._outputs = list(largest), [name for name in names if name not in largest]
         self.max_batch = largest["tiles"][0]
+        first, second = {}, {}
         for name, shape in self._shapes(self._new_context(largest), names).items():
             dtype = self._trt.nptype(self._engine.get_tensor_dtype(name))
-            side = self._inputs if name in largest else self._outputs
-            side[name] = self._stream.buffer(shape, dtype)
+            first[name] = self._stream.buffer(shape, dtype)
+            # The stream finishes one run before the next, so they can share the device's side.
+            second[name] = self._stream.buffer(shape, dtype, first[name].device)
+        self._sets = [_BufferSet(buffers, self._stream.event()) for buffers in (first, second)]
         self._scratch_size = max(self._engine.device_memory_size_v2, 1)
         self._scratch = self._stream.allocate(self._scratch_size)
 
     def run_batch(self, inputs: Tensors) -> Tensors:
+        with self._lock:
+            run = self._launch(inputs)
+        return self._finish(run)
+
+    def start(self, inputs: Tensors) -> Callable[[], Tensors]:
+        with self._lock:
+            # Setting up for new shapes waits for the GPU, which is for the thread that finishes.
+            if self._input_shapes(inputs) not in self._bindings:
+                return super().start(inputs)
+            run = self._launch(inputs)
+        return lambda: self._finite(self._finish(run))
+
+    def _launch(self, inputs: Tensors) -> _Run:
+        self._require_open()
+        self._sets.reverse()
+        own, shapes = self._sets[0], self._input_shapes(inputs)
+        if own.last_run:
+            own.last_run.collect()
+        if is_new := shapes not in self._bindings:
+            if len(self._bindings) > _MOST_CAPTURED:
+                # The other set's run may still need the context.
+                self._stream.synchronise()
+                self._bindings.popitem()
+            self._bindings[shapes] = self._bind(shapes)
+        for name, shape in zip(self._inputs, shapes, strict=True):
+            np.copyto((buffer := own.buffers[name].start(shape)).host, inputs[name], casting="no")
+            self._stream.upload(buffer)
+        if is_new and len(self._bindings) <= _MOST_CAPTURED:
+            self._capture(shapes)
+        (self._bindings[shapes].replay or partial(self._execute, shapes))()
+        output_shapes = self._bindings[shapes].output_shapes
+        pinned = {name: own.buffers[name].start(shape) for name, shape in output_shapes.items()}
+        for buffer in pinned.values():
+            self._stream.download(buffer)
+        own.done.record()
+        own.last_run = _Run(pinned, own.done)
+        return own.last_run
+
+    def _finish(self, run: _Run) -> Tensors:
+        self._require_open()
+        # Without the lock, so that the next run can be started meanwhile.
+        if run.pinned:
+            run.done.wait()
+        with self._lock:
+            self._require_open()
+            return run.collect()
+
+    def _require_open(self) -> None:
         if not self._is_open:
             raise BackendError("the TensorRT backend is closed")
-        shapes = tuple(inputs[name].shape for name in self._inputs)
-        if is_new := shapes not in self._bindings:
-            self._bindings[shapes] = self._bind(shapes)
-        for name, buffer in self._bindings[shapes].inputs.items():
-            np.copyto(buffer.host, inputs[name], casting="no")
-        if is_new:
-            self._capture(shapes)
-        if replay := self._bindings[shapes].replay:
-            replay()
-        else:
-            self._enqueue(shapes)
-        self._stream.synchronise()
-        return {name: buffer.host.copy() for name, buffer in self._bindings[shapes].outputs.items()}
+
+    def _input_shapes(self, inputs: Tensors) -> Shapes:
+        return tuple(inputs[name].shape for name in self._inputs)
 
     def _new_context(self, input_shapes: dict[str, tuple[int, ...]]) -> Any:
         strategy = self._trt.ExecutionContextAllocationStrategy.USER_MANAGED
@@ -107,43 +177,36 @@ class TensorRtBackend(Backend):
         context = self._new_context(dict(zip(self._inputs, shapes, strict=True)))
         # They never run at the same time, so all contexts can share one scratch block.
         context.set_device_memory(self._scratch, self._scratch_size)
-        for name, buffer in (self._inputs | self._outputs).items():
+        for name, buffer in self._sets[0].buffers.items():
             if not context.set_tensor_address(name, buffer.device):
                 raise BackendError(f"TensorRT refuses the buffer for '{name}'")
-        inputs, outputs = (
-            {name: side[name].start(shape) for name, shape in self._shapes(context, side).items()}
-            for side in (self._inputs, self._outputs)
-        )
-        return _Binding(context, inputs, outputs)
+        return _Binding(context, self._shapes(context, self._outputs))
 
     def _capture(self, shapes: Shapes) -> None:
-        # The first enqueue does set-up work that must not be captured.
-        self._enqueue(shapes)
+        # The first execution does set-up work that must not be captured.
+        self._execute(shapes)
         self._stream.synchronise()
         try:
-            self._bindings[shapes].replay = self._stream.capture(lambda: self._enqueue(shapes))
+            self._bindings[shapes].replay = self._stream.capture(partial(self._execute, shapes))
         except BackendError as error:
             _log.warning("running batches of %d without a CUDA graph: %s", shapes[0][0], error)
 
-    def _enqueue(self, shapes: Shapes) -> None:
+    def _execute(self, shapes: Shapes) -> None:
         # No local name holds the context, or a traceback would keep it past its engine.
-        for buffer in self._bindings[shapes].inputs.values():
-            self._stream.upload(buffer)
         if not self._bindings[shapes].context.execute_async_v3(self._stream.handle):
             raise BackendError("TensorRT failed to run the engine")
-        for buffer in self._bindings[shapes].outputs.values():
-            self._stream.download(buffer)
 
     def close(self) -> None:
-        if not self._is_open:
-            return
-        self._is_open = False
+        with self._lock:
+            if not self._is_open:
+                return
+            self._is_open = False
         try:
             self._stream.synchronise()
         finally:
             # TensorRT's objects die with their last reference; contexts must go before the engine.
-            for held in (self._bindings, self._inputs, self._outputs):
-                held.clear()
+            self._bindings.clear()
+            self._sets.clear()
             self._engine = None
             self._runtime = None
             self._stream.close()

@@ -7,13 +7,12 @@ from typing import Any
 
 from edgecount.runtime.engines.library import Library, tensorrt_errors
 from edgecount.runtime.errors import BuildError
+from edgecount.runtime.families.base import Lengths
 from edgecount.runtime.files import write_atomically
 from edgecount.runtime.manifest import FP32_SCOPE
 from edgecount.runtime.progress import Bar
 
 DEFAULT_WORKSPACE = 1 << 30
-# TensorRT chooses its kernels for one shape.
-_USUAL_CLASSES = 4
 
 _ARITHMETIC_LAYERS = (
     "ACTIVATION",
@@ -41,11 +40,11 @@ def compile_engine(
     library: Library,
     graph: Path,
     settings: BuildSettings,
-    longest_lists: dict[str, int],
+    free_axes: dict[str, dict[int, Lengths]],
     timing_cache: Path,
     bar: Bar,
 ) -> bytes:
-    """`longest_lists` bounds the second axis of the inputs for which that is dynamic."""
+    """`free_axes` are the pipeline's."""
     polygraphy = library.polygraphy()
     with tensorrt_errors(BuildError, f"TensorRT cannot compile {graph.name}: "):
         builder, network, parser = polygraphy.network_from_onnx_path(
@@ -54,7 +53,7 @@ def compile_engine(
         if settings.weakly_typed:
             _keep_fragile_layers_in_fp32(library.trt, network)
         monitor = _monitor(library.trt, bar)
-        profile = _profile(polygraphy, network, settings.max_batch, longest_lists)
+        profile = _profile(polygraphy, network, settings.max_batch, free_axes)
         config = _configure(library, profile, settings, timing_cache, monitor)(builder, network)
         plan = bytes(polygraphy.engine_bytes_from_network((builder, network, parser), config))
     if library.is_rtx:
@@ -67,14 +66,14 @@ def compile_engine(
     return plan
 
 
-def _profile(polygraphy: Any, network: Any, max_batch: int, longest_lists: dict[str, int]) -> Any:
+def _profile(
+    polygraphy: Any, network: Any, max_batch: int, free_axes: dict[str, dict[int, Lengths]]
+) -> Any:
     profile = polygraphy.Profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
-        _, length, *rest = tensor.shape
-        most = longest_lists.get(tensor.name, length)
-        least, usual = (1, min(most, _USUAL_CLASSES)) if length < 0 else (length, length)
-        shapes = ((1, least), (max_batch, usual), (max_batch, most))
-        profile.add(tensor.name, *((*start, *rest) for start in shapes))
+        free = {0: Lengths(1, max_batch, max_batch)} | free_axes.get(tensor.name, {})
+        axes = [free[axis] if size < 0 else (size,) * 3 for axis, size in enumerate(tensor.shape)]
+        profile.add(tensor.name, *zip(*axes, strict=True))
     return profile
 
 

@@ -151,6 +151,6 @@ def _compile(
 ) -> bytes:
     path, name = bundle.checked(graph.file), engine_name(graph, settings.weakly_typed)
     _log.info("building %s with %s; on a Jetson this can take minutes", name, library)
-    lengths = bundle.manifest.pipeline.longest_lists
+    lengths = bundle.manifest.pipeline.free_axes
     with progress.bar(f"Building {name}") as bar:
         return compile_engine(library, path, settings, lengths, cache.timing_cache, bar)

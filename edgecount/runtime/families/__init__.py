@@ -2,7 +2,12 @@
 
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.families.cltr import CltrPipeline
+from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
 
-PIPELINES: dict[str, type[Pipeline]] = {"cltr": CltrPipeline, "vlcounter": VLCounterPipeline}
+PIPELINES: dict[str, type[Pipeline]] = {
+    "cltr": CltrPipeline,
+    "vlcounter": VLCounterPipeline,
+    "student": StudentPipeline,
+}
 """By the name that a manifest gives as its `family`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,6 +23,15 @@ Settings = dict[str, float]
 
 MAX_CLASSES = 2000
 MAX_TILES = 2048
+_USUAL_CLASSES = 4
+
+
+class Lengths(NamedTuple):
+    """What an axis may have. TensorRT chooses its kernels for the usual length."""
+
+    least: int
+    usual: int
+    most: int
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,12 @@ class Pipeline(
         """For the inputs whose second axis may have any length, the greatest."""
         return {}
 
+    @property
+    def free_axes(self) -> dict[str, dict[int, Lengths]]:
+        """By input: the axes, apart from the batch, whose length may change from run to run."""
+        lists = self.longest_lists.items()
+        return {name: {1: Lengths(1, min(most, _USUAL_CLASSES), most)} for name, most in lists}
+
     def adjusted(self, overrides: Overrides) -> "Pipeline":
         """A copy with the user's overrides. Those that the family lacks are refused."""
         if given := [name for name, value in vars(overrides).items() if value is not None]:
@@ -138,6 +153,10 @@ class Pipeline(
 
     def with_tiling(self, shortcut: dict[str, int | float]) -> "Pipeline":
         return msgspec.convert(msgspec.to_builtins(self) | shortcut, type(self))
+
+    def working_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The (width, height) to which a source may scale a picture of this size before `cut`."""
+        return size
 
     def tile_count(self, size: tuple[int, int]) -> int:
         """For a picture of (width, height) pixels."""
@@ -177,10 +196,10 @@ def join_rows(parts: list[Tensors]) -> Tensors:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def check_tile_count(pipeline: Pipeline, size: tuple[int, int]) -> None:
-    if (count := pipeline.tile_count(size)) > MAX_TILES:
+def check_tile_count(pipeline: Pipeline, size: tuple[int, int], most: int = MAX_TILES) -> None:
+    if (count := pipeline.tile_count(size)) > most:
         raise PictureError(
-            f"{size[0]}x{size[1]} pixels would make {count} tiles; the limit is {MAX_TILES}"
+            f"{size[0]}x{size[1]} pixels would make {count} tiles; the limit is {most}"
         )
 
 

@@ -26,23 +26,20 @@ from edgecount.runtime.families.base import (
     count_differences,
     take_rows,
 )
+from edgecount.runtime.families.scaling import ScaledPipeline, times
 from edgecount.runtime.images import Pixels, as_image, size_of
 from edgecount.runtime.polygons import Box
 from edgecount.runtime.results import Found
 
 TILE = 256
 AUTHORS_THRESHOLD = 0.35
-SCALE_RANGE = (0.1, 4.0)
 
 _FULL_SHARE = 0.95
 _MOST_DOUBLINGS = 2
-_SITE_SCALES = (0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
 _SITE_THRESHOLDS = np.arange(0.15, 0.65, 0.01).round(2).tolist()
-# Past this many pixels, enlarging would make counting too slow to be the answer.
-_LONGEST_ENLARGED = 2800
 
 
-class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
+class CltrPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="cltr"):
     tolerances: ClassVar = {
         "fp32": {"logits": 5e-4, "points_px": 5e-5 * TILE, "count": 3.0},
         "fp16": {"logits": 0.1, "points_px": 1.0, "count_share": 0.03},
@@ -56,38 +53,24 @@ class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
 
     tile: int = TILE
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] = AUTHORS_THRESHOLD
-    max_side: Annotated[int, msgspec.Meta(gt=0)] | None = 2048
     min_side: Annotated[int, msgspec.Meta(gt=0)] | None = None
     count_padding: bool = False
-    scale: Annotated[float, msgspec.Meta(gt=0, le=SCALE_RANGE[1])] = 1.0
-    """On the picture's size once `max_side` has limited it."""
 
     @property
     def fixed_classes(self) -> tuple[str, ...]:
         return ("people",)
 
     def adjusted(self, overrides: Overrides) -> "CltrPipeline":
-        threshold, max_side, scale = overrides.threshold, overrides.max_side, overrides.scale
-        if threshold is not None and not 0 < threshold < 1:
+        if (threshold := overrides.threshold) is not None and not 0 < threshold < 1:
             raise UsageError(f"the threshold must be between 0 and 1, not {threshold}")
-        if max_side is not None and max_side < 1:
-            raise UsageError(f"the longest side must be at least 1 pixel, not {max_side}")
-        if scale is not None and not SCALE_RANGE[0] <= scale <= SCALE_RANGE[1]:
-            raise UsageError("the scale must be from {} to {}, not {}".format(*SCALE_RANGE, scale))
-        return msgspec.structs.replace(
-            self,
-            threshold=float(threshold or self.threshold),
-            max_side=int(max_side) if max_side else self.max_side,
-            scale=float(scale or self.scale),
-        )
+        scaled = super().adjusted(dataclasses.replace(overrides, threshold=None))
+        return msgspec.structs.replace(scaled, threshold=float(threshold or self.threshold))
 
     def site_settings(self, longest_side: int) -> list[list[Settings]]:
-        longest = min(longest_side, self.max_side or longest_side)
-        scales = [s for s in _SITE_SCALES if s <= 1 or s * longest <= _LONGEST_ENLARGED]
         thresholds = dict.fromkeys((self.threshold, *_SITE_THRESHOLDS))
         return [
-            [{"threshold": threshold, "scale": scale} for threshold in thresholds]
-            for scale in dict.fromkeys((self.scale, *scales))
+            [{"threshold": threshold, **scale} for threshold in thresholds]
+            for (scale,) in super().site_settings(longest_side)
         ]
 
     def true_count(self, points: NDArray[Any], size: tuple[int, int]) -> int | None:
@@ -104,12 +87,9 @@ class CltrPipeline(Pipeline, frozen=True, kw_only=True, tag="cltr"):
 
     def resize_steps(self, size: tuple[int, int]) -> list[tuple[int, int]]:
         """The sizes (width, height) that a picture passes through, starting with its own."""
-        steps = [size]
-        factor = self.scale * min((self.max_side or math.inf) / max(size), 1)
-        if factor != 1:
-            steps.append(_scaled(size, factor))
+        steps = list(dict.fromkeys((size, self.scaled_size(size))))
         if self.min_side and min(steps[-1]) < self.min_side:
-            steps.append(_scaled(steps[-1], self.min_side / min(steps[-1])))
+            steps.append(times(steps[-1], self.min_side / min(steps[-1])))
         return steps
 
     def tile_count(self, size: tuple[int, int]) -> int:
@@ -217,7 +197,3 @@ PROTOCOLS = {
 def _as_boxes(corners: NDArray[Any]) -> tuple[Box, ...]:
     """`corners` is (boxes, 2, 2): the top left and the bottom right corner, each as (x, y)."""
     return tuple((left, top, right, bottom) for (left, top), (right, bottom) in corners.tolist())
-
-
-def _scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:
-    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))

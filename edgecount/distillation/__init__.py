@@ -1,0 +1,1 @@
+"""Teaching a student what a bundle counts on one site's frames, without labels."""

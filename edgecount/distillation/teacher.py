@@ -1,0 +1,92 @@
+"""The teacher's answers for a frame: from several views of it, and kept on disk."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from safetensors.numpy import load_file, save
+
+from edgecount.runtime.counter import Counter
+from edgecount.runtime.files import file_sha256, write_atomically
+from edgecount.runtime.images import read_picture
+from edgecount.runtime.results import Result
+from edgecount.training.student.examples import Example, Marks, marks_of
+
+
+@dataclass(frozen=True)
+class View:
+    is_mirrored: bool
+    margin: float
+    """Added at the right and the bottom as a share of the height, it shifts the teacher's tiles."""
+
+
+VIEWS = (View(False, 0), View(True, 0.12), View(True, 0), View(False, 0.06))
+
+# A density map is reduced to about this many rows. Its faint cells are joined into larger ones.
+_MAP_ROWS, _LEAST_CELL, _FAINT_FACTOR = 96, 2e-4, 6
+
+
+@dataclass(frozen=True)
+class Answers:
+    example: Example
+    """The mean of the views."""
+    counts: NDArray[np.float64]
+    """(views, classes)."""
+    may_be_low: bool
+
+
+class Teacher:
+    def __init__(self, counter: Counter, classes: tuple[str, ...], folder: Path) -> None:
+        """`folder` keeps the answers, under a hash of all that they depend on."""
+        self._counter, self._classes, self._folder = counter, classes, folder
+        manifest = counter.bundle.manifest
+        graph = manifest.source.sha256, counter.precision, counter.shortcuts
+        self._identity = msgspec.json.encode([graph, manifest.pipeline, manifest.classes, classes])
+
+    def answers(self, path: Path, views: int) -> Answers:
+        frame, found = file_sha256(path), []
+        for view in VIEWS[:views]:
+            key = hashlib.sha256(self._identity + f"{frame}{view}".encode()).hexdigest()[:24]
+            if not (file := self._folder / f"{key}.safetensors").exists():
+                write_atomically(file, save(self._ask(read_picture(path), view)))
+            found.append(load_file(file))
+        each = [Example(path, answer["marks"].astype(np.float64)) for answer in found]
+        marks = np.concatenate([example.marks for example in each]) / (1, 1, 1, views)
+        counts = np.array([example.counts(len(self._classes)) for example in each])
+        return Answers(Example(path, marks), counts, any(answer["low"][0] for answer in found))
+
+    def _ask(self, image: Image.Image, view: View) -> dict[str, np.ndarray]:
+        margin = round(view.margin * image.height)
+        seen = ImageOps.mirror(image) if view.is_mirrored else image
+        seen = ImageOps.expand(seen, (0, 0, margin, margin))
+        results = list(self._counter.results(self._counter.prepare(seen), self._classes))
+        marks = np.concatenate([_marks(r, self._classes.index(r.class_name)) for r in results])
+        marks = marks[(marks[:, :2] < image.size).all(axis=1)]
+        if view.is_mirrored:
+            marks[:, 0] = image.width - marks[:, 0]
+        low = np.array([any(result.may_be_low for result in results)])
+        return {"marks": marks.astype(np.float32), "low": low}
+
+
+def _marks(result: Result, number: int) -> Marks:
+    """Their weights add up to the count, unless that is mere noise."""
+    if result.density is None:
+        return marks_of(result.require_points()[:, :2], number)
+    density, parts = result.density, []
+    cell_size = np.divide((result.width, result.height), density.shape[::-1])
+    for factor in (max(min(density.shape) // _MAP_ROWS, 1), _FAINT_FACTOR):
+        starts = [np.arange(0, side, factor) for side in density.shape]
+        density = np.add.reduceat(np.add.reduceat(density, starts[0]), starts[1], axis=1)
+        rows, columns = np.nonzero(density > _LEAST_CELL)
+        cell_size = cell_size * factor
+        centres = (np.c_[columns, rows] + 0.5) * cell_size
+        parts.append(marks_of(centres, number, density[rows, columns]))
+        density[rows, columns] = 0
+    marks = np.concatenate(parts)
+    if (total := marks[:, 3].sum()) > 1:
+        marks[:, 3] *= max(result.count, 0) / total
+    return marks

@@ -1,0 +1,38 @@
+"""The student as it is deployed."""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from edgecount.export.blocks import DeploymentForm, Scope, constant
+from edgecount.models.student.network import Student, to_cells
+from edgecount.runtime.families.student import StudentPipeline
+
+
+class DeployedStudent(DeploymentForm):
+    """The first convolution takes raw pixels: normalising a frame would take as long as it does."""
+
+    def __init__(self, network: Student, pipeline: StudentPipeline) -> None:
+        super().__init__()
+        self.network = network = copy.deepcopy(network).eval()
+        backbone = network.backbone
+        stem = fuse_conv_bn_eval(backbone.conv_stem, backbone.bn1)
+        mean, std = (torch.tensor(part)[:, None, None] for part in (pipeline.mean, pipeline.std))
+        assert stem.bias is not None
+        stem.bias = constant(stem.bias - (stem.weight * mean / std).sum((1, 2, 3)))
+        stem.weight = constant(stem.weight / (255 * std))
+        stem.padding = (1, 1)
+        backbone.conv_stem, backbone.bn1 = stem, backbone.bn1.act
+        self.fp32_input = Scope(lambda tiles: tiles.float().permute(0, 3, 1, 2))
+        # The densities of an empty scene are too small for FP16.
+        self.fp32_output = torch.nn.Sequential(network.output, Scope(_density))
+        del network.output
+
+    def forward(self, tiles: Tensor) -> tuple[Tensor]:
+        return (self.fp32_output(self.network.features(self.fp32_input(tiles))),)
+
+
+def _density(logits: Tensor) -> Tensor:
+    return to_cells(logits).sigmoid()

@@ -1,0 +1,1 @@
+"""A small convolutional network that counts fixed classes on a whole frame."""

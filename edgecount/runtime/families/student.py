@@ -1,0 +1,150 @@
+"""Around a student's graph: a whole frame in, a density map for each class out.
+
+Input: `tiles` uint8 RGB (batch, rows, columns, 3), where rows and columns are any multiples of 32
+up to the pipeline's `tile`. Output: `density` (batch, classes, rows / 4, columns / 4), in objects
+per cell. Only a picture that is still larger than `tile` after scaling is cut into windows.
+"""
+
+import math
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecount.runtime.families.base import (
+    Lengths,
+    Run,
+    Tensors,
+    Tiles,
+    check_tile_count,
+    count_differences,
+)
+from edgecount.runtime.families.scaling import ScaledPipeline
+from edgecount.runtime.images import Pixels, scaled_pixels, size_of
+from edgecount.runtime.results import Found, Map
+
+CELL = 4
+STEP = 32
+"""The network's largest stride."""
+PADDING_GREY = 114
+REACH = 448
+"""No cell depends on a pixel that is further away than this, so windows leave no seams."""
+
+_MOST_WINDOWS = 36
+_USUAL_FRAME = (1920, 1080)
+# An object that is spread over 50 x 50 cells still peaks higher.
+_LEAST_PEAK = 4e-4
+_AROUND = np.array(list(np.ndindex(3, 3))) - 1
+_ONE_OBJECT_L2 = 0.35
+_MAP = (-2, -1)
+
+
+class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
+    tolerances: ClassVar = {
+        "fp32": {"density_l2": 1e-4, "count_share": 1e-4},
+        "fp16": {"density_l2": 0.02, "count_share": 0.02},
+        "int8": {"density_l2": 0.35, "count_share": 0.2},
+    }
+    gives: ClassVar = ("points", "density")
+    default_batch: ClassVar = 1
+
+    tile: int = 2048
+    classes: tuple[str, ...] = ("people",)
+    working_height: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    """A site's student scales every frame to this many rows, before `max_side` and `scale`."""
+
+    @property
+    def fixed_classes(self) -> tuple[str, ...]:
+        return self.classes
+
+    @property
+    def free_axes(self) -> dict[str, dict[int, Lengths]]:
+        columns, rows = (min(_padded(side), self.tile) for side in self.working_size(_USUAL_FRAME))
+        return {"tiles": {1: Lengths(STEP, rows, self.tile), 2: Lengths(STEP, columns, self.tile)}}
+
+    def working_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        factor = (self.working_height or size[1]) / size[1]
+        return self.scaled_size((size[0] * factor, size[1] * factor))
+
+    def tile_count(self, size: tuple[int, int]) -> int:
+        return math.prod(len(self._starts(side)) for side in self.working_size(size))
+
+    def cut(self, image: Pixels) -> Tiles:
+        check_tile_count(self, size := size_of(image), _MOST_WINDOWS)
+        width, height = self.working_size(size)
+        margins = ((0, -height % STEP), (0, -width % STEP), (0, 0))
+        pixels = np.pad(
+            scaled_pixels(image, (width, height)), margins, constant_values=PADDING_GREY
+        )
+        origins = np.array([(x, y) for y in self._starts(height) for x in self._starts(width)])
+        windows = [pixels[y : y + self.tile, x : x + self.tile] for x, y in origins]
+        tiles = np.stack(windows) if len(windows) > 1 else pixels[None]
+        return Tiles({"tiles": tiles}, origins, image, (width, height))
+
+    def decode(
+        self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
+    ) -> Found:
+        density = _joined(outputs["density"][:, slot], tiles)
+        count = float(density.sum(dtype=np.float64))
+        points = _highest_peaks(density, round(count))
+        points[:, :2] *= CELL * np.divide(tiles.original_size, tiles.resized_size)
+        points[:, :2] = np.minimum(points[:, :2], tiles.original_size)
+        return Found(count, points, density.copy)
+
+    def count_slopes(self, outputs: Tensors) -> Tensors:
+        return {"density": np.ones_like(outputs["density"])}
+
+    def differences(self, expected: Tensors, actual: Tensors) -> dict[str, float]:
+        maps = expected["density"], actual["density"]
+        sizes = np.maximum(np.linalg.norm(maps[0], axis=_MAP), _ONE_OBJECT_L2)
+        return {
+            "density_l2": float((np.linalg.norm(maps[1] - maps[0], axis=_MAP) / sizes).max()),
+            **self.count_differences(*(each.sum(_MAP, np.float64) for each in maps)),
+        }
+
+    def count_differences(self, expected: Any, actual: Any) -> dict[str, float]:
+        return count_differences(expected, actual, floor=10)
+
+    def _starts(self, side: int) -> list[int]:
+        last = max(_padded(side) - self.tile, 0)
+        return [*range(0, last, self.tile - 2 * REACH), last]
+
+
+def _padded(side: int) -> int:
+    return side + -side % STEP
+
+
+def _joined(windows: Map, tiles: Tiles) -> Map:
+    """One map without the padding. Each window gives way to the next where that sees enough."""
+    columns, rows = (math.ceil(side / CELL) for side in tiles.resized_size)
+    density = np.empty((rows, columns), np.float32)
+    for window, (x, y) in zip(windows, tiles.origins // CELL, strict=True):
+        left, top = (REACH // CELL if start else 0 for start in (x, y))
+        part = window[top : rows - y, left : columns - x]
+        density[y + top :, x + left :][: part.shape[0], : part.shape[1]] = part
+    return density
+
+
+def _highest_peaks(density: Map, most: int) -> NDArray[np.float32]:
+    """(points, 3): x and y in cells, and the density in the 3 x 3 cells around, up to 1."""
+    padded, width = np.pad(density, 1).ravel(), density.shape[1] + 2
+    steps, first, end = _AROUND @ (width, 1), width + 1, len(padded) - width - 1
+    is_peak = padded[first:end] > _LEAST_PEAK
+    for step in steps[steps != 0]:
+        # Of two equal neighbours only the first is a peak.
+        is_higher = np.greater if step < 0 else np.greater_equal
+        is_peak &= is_higher(padded[first:end], padded[first + step : end + step])
+    places = first + np.flatnonzero(is_peak)
+    around = padded[places[:, None] + steps].reshape(-1, 3, 3)
+    sums = around.sum(axis=(1, 2))
+    best = np.argsort(-sums, kind="stable")[:most]
+    rows, columns = np.divmod(places[best], width)
+    x, y = columns + _summit(around[best, 1]), rows + _summit(around[best, :, 1])
+    return np.c_[x - 0.5, y - 0.5, np.minimum(sums[best], 1)].astype(np.float32)
+
+
+def _summit(values: Map) -> NDArray[np.float64]:
+    """Of the Gaussian through each row's three values, in cells from the middle, highest one."""
+    before, middle, after = np.log(values.T.astype(np.float64) + 1e-12)
+    return np.asarray((before - after) / (2 * (before - 2 * middle + after)))

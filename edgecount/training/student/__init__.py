@@ -1,0 +1,1 @@
+"""Training a student, on labels or on a teacher's answers."""
