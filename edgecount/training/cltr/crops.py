@@ -70,8 +70,7 @@ class CropSource:
     def draw(self, random: Random) -> Crop:
         settings = self._augmentation
         if random.random() < settings.empty:
-            empty = empty_picture(random, TILE, self._backgrounds)
-            return Crop(np.asarray(empty), (0, 0), np.zeros((0, 2)))
+            return _without_heads(empty_picture(random, TILE, self._backgrounds))
         for _ in range(_ATTEMPTS):
             sample = self._samples[random.integers(len(self._samples))]
             crop = self._cut(random, read_picture(sample.path), sample.require_points())
@@ -82,6 +81,11 @@ class CropSource:
             f"{_ATTEMPTS} tiles in a row held {self._queries} heads or more, which is all "
             "that this model has queries for; enlarge the pictures"
         )
+
+    def draw_background(self, random: Random) -> Crop:
+        if not self._backgrounds:
+            raise TrainingError("this preset learns from pictures of nothing; give --backgrounds")
+        return _without_heads(background_picture(random, TILE, self._backgrounds))
 
     def _with_decoy(self, random: Random, crop: Crop) -> Crop:
         if self._backgrounds and random.random() < 0.6:
@@ -138,3 +142,7 @@ class CropSource:
             axes = [[0], [1], [0, 1]][random.integers(3)]
             origin[axes] = -random.integers(1, TILE - 16, len(axes))
         return np.minimum(origin, last).astype(np.int64)
+
+
+def _without_heads(picture: Image.Image) -> Crop:
+    return Crop(np.asarray(picture), (0, 0), np.zeros((0, 2)))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from edgecount.evaluation.metrics import count_hits
 from edgecount.models import hub
 from edgecount.models.cltr.family import CltrFamily, normalise_padded
-from edgecount.models.cltr.network import Cltr, CltrConfig
+from edgecount.models.cltr.network import HEAD_CHANNEL, Cltr, CltrConfig
 from edgecount.models.family import Weights
 from edgecount.models.torch_backend import TorchBackend
 from edgecount.runtime.families.cltr import TILE, CltrPipeline
@@ -49,6 +49,8 @@ class CltrRecipe:
     """The share of the run in which the trained stages' BatchNorms follow the batches."""
     head_map: bool = False
     """Add the side task of `edgecount.training.cltr.head_map`."""
+    mined_from: int = 0
+    """Add to each batch the quarter of this many empty tiles in which the network sees the most."""
     half_weights: bool = False
     """Store the matrices in FP16, which halves the file."""
 
@@ -81,6 +83,17 @@ PRESETS = {
         augmentation=replace(_STARTER.augmentation, empty=0.08, decoy=0.3),
         live_norms_until=0.0,
         head_map=False,
+    ),
+    # The third, against the few patterned rooms in which most false heads are found.
+    "polish": replace(
+        _STARTER,
+        schedule=Schedule(
+            steps=1400, batch=6, learning_rate=1e-4, validate_every=700, start_competes=False
+        ),
+        augmentation=replace(_STARTER.augmentation, decoy=0.15),
+        live_norms_until=0.0,
+        head_map=False,
+        mined_from=8,
     ),
     "finetune": replace(
         _STARTER,
@@ -145,17 +158,20 @@ class CltrTask(Task):
                 by_factor.setdefault(factor, []).append(parameter)
         return [ParameterGroup(parameters, factor) for factor, parameters in by_factor.items()]
 
-    def draw(self, random: Random) -> list[Crop]:
-        return [self._crops.draw(random) for _ in range(self.schedule.batch)]
+    def draw(self, random: Random) -> tuple[list[Crop], list[Crop]]:
+        return (
+            [self._crops.draw(random) for _ in range(self.schedule.batch)],
+            [self._crops.draw_background(random) for _ in range(self._recipe.mined_from)],
+        )
 
-    def forward(self, batch: list[Crop], progress: float) -> Tensor:
+    def forward(self, batch: tuple[list[Crop], list[Crop]], progress: float) -> Tensor:
+        crops, empty = batch
         for norm in self._norms:
             norm.train(progress < self._recipe.live_norms_until)
-        tiles = torch.from_numpy(np.stack([crop.pixels for crop in batch])).to(self.device)
-        padding = torch.tensor([crop.padding for crop in batch], device=self.device)
-        pixels = normalise_padded(tiles, padding, CltrPipeline())
-        features = self.network.input_proj(self.network.backbone(pixels))
-        targets = [make_targets(crop.points, TILE).to(self.device) for crop in batch]
+        if empty:
+            crops = [*crops, *self._hardest(empty)]
+        features = self._features(crops)
+        targets = [make_targets(crop.points, TILE).to(self.device) for crop in crops]
         heads = mean_over_processes(sum(map(len, targets)), self.device)
         output = self.network.locate(features)
         if self._on_grid:
@@ -165,6 +181,18 @@ class CltrTask(Task):
         if self.head_map:
             loss = loss + self.head_map(features, targets) / max(heads, 1)
         return loss
+
+    def _features(self, crops: list[Crop]) -> Tensor:
+        tiles = torch.from_numpy(np.stack([crop.pixels for crop in crops])).to(self.device)
+        padding = torch.tensor([crop.padding for crop in crops], device=self.device)
+        pixels = normalise_padded(tiles, padding, CltrPipeline())
+        return self.network.input_proj(self.network.backbone(pixels))
+
+    @torch.no_grad()
+    def _hardest(self, empty: list[Crop]) -> list[Crop]:
+        scores = self.network.locate(self._features(empty)).logits[-1, ..., HEAD_CHANNEL].sigmoid()
+        # Every query is a little unsure; the power leaves those near the threshold.
+        return [empty[index] for index in (scores**4).sum(1).topk(len(empty) // 4).indices]
 
     def validate(self) -> Validation:
         """Count whole pictures as a bundle would, and pick the threshold with the least error."""
