@@ -12,8 +12,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from edgecount.runtime import decoding
 from edgecount.runtime.errors import PictureError, UndecodableError, first_line
 
 Picture = (
@@ -156,7 +157,7 @@ def _from_array(array: NDArray[Any], bgr: bool) -> Pixels:
 def upright_size(path: Path) -> tuple[int, int]:
     """(width, height) as `read_picture` would give it, without decoding the pixels."""
     with _opened(path) as image:
-        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        sideways = decoding.orientation(image) > 4
         # Pillow gives a TIFF's size upright already.
         return (image.height, image.width) if sideways and image.format != "TIFF" else image.size
 
@@ -198,21 +199,4 @@ def _check_size(size: tuple[int, int]) -> None:
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
     _check_size(image.size)
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(np.asarray(image))
-    if image.has_transparency_data:
-        # What lies under transparent pixels is invisible to the user and must not be counted.
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_eight_bits(grey: NDArray[Any]) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    peak = grey.max()
-    if grey.dtype.kind == "f" or grey.min() < 0 or peak >= 1 << 16:
-        raise PictureError("32-bit pixels have no agreed range; save the picture with 8 or 16 bits")
-    # Industrial cameras store 10 or 12 bits in 16, which as such would be all but black.
-    bits = next(bits for bits in (8, 10, 12, 16) if peak < 1 << bits)
-    return Image.fromarray((grey >> (bits - 8)).astype(np.uint8))
+    return decoding.upright_rgb(image)

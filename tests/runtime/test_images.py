@@ -1,5 +1,8 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 from edgecount.runtime.errors import PictureError
@@ -77,6 +80,37 @@ def test_damage_anywhere_gives_a_picture_or_a_message(tmp_path, kind):
         except PictureError as error:
             refusals += str(error).startswith(f"{path}: ")
     assert refusals >= 10
+
+
+@pytest.mark.parametrize("factor", [16, 257])
+@pytest.mark.parametrize(
+    "options", [{}, {"byteorder": ">"}, {"compression": "zlib"}, {"rowsperstrip": 1}]
+)
+def test_colours_of_12_bits_in_16_are_read_at_their_depth(tmp_path, factor, options):
+    colours = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint16)
+    tifffile.imwrite(path := tmp_path / "a.tif", colours * factor, photometric="rgb", **options)
+    assert np.array_equal(read_picture(path), colours)
+    assert np.array_equal(read_picture(path.read_bytes()), colours)
+
+
+@pytest.mark.parametrize("exif", [b"\xff" * 4 + bytes(12), b"II*\0\xff\xff\xff\x7f", b"MM"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_metadata_that_cannot_be_read_stops_no_picture(tmp_path, exif, kind):
+    scene = generated_scene((96, 64), seed=1)
+    scene.save(clean := tmp_path / "clean", kind, dpi=(72, 72))
+    scene.save(odd := tmp_path / "odd", kind, dpi=(72, 72), exif=b"Exif\0\0" + exif)
+    assert upright_size(odd) == (96, 64) and np.array_equal(read_picture(odd), read_picture(clean))
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}, {"progressive": True}])
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_pixels(tmp_path, options):
+    generated_scene((48, 64), seed=1).save(path := tmp_path / "a.jpg", **options)
+    whole, expected, read = path.read_bytes(), read_picture(path), []
+    for length in range(1, len(whole)):
+        with suppress(PictureError):
+            assert np.array_equal(read_picture(whole[:length]), expected), length
+            read.append(length)
+    assert "progressive" in options or len(whole) - 2 in read
 
 
 def test_what_is_transparent_is_white():

@@ -1,0 +1,109 @@
+"""Getting all the pixels out of an opened picture, upright and in 8 bits."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageFile
+
+from edgecount.runtime.errors import PictureError
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# Pillow keeps the high byte of a 16-bit colour. Told the other byte order, it keeps the low one.
+_LOW_BYTES = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
+_JPEG_END = b"\xff\xd9"
+# Two different continuations of a JPEG's data. The second has restart markers, to resume at.
+_JPEG_FILLERS = (bytes(64), b"".join(b"\xa5" * 64 + bytes([0xFF, 0xD0 + n]) for n in range(8)) * 2)
+
+
+def orientation(image: Image.Image) -> int:
+    """EXIF's number from 1 to 8. Metadata that cannot be read says nothing."""
+    with suppress(Exception):
+        if (found := image.getexif().get(ExifTags.Base.Orientation)) in _TURNS:
+            return int(found)
+    return 1
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """A new image, without the metadata."""
+    image = _decoded(image)
+    turn = _TURNS.get(orientation(image))
+    image = image.copy() if turn is None else image.transpose(turn)
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(np.asarray(image))
+    if image.has_transparency_data:
+        # What lies under transparent pixels is invisible to the user and must not be counted.
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    # Or reading it again would turn it again.
+    image.info = {}
+    return image
+
+
+def _decoded(image: Image.Image) -> Image.Image:
+    if not isinstance(image, ImageFile.ImageFile) or not image.tile:
+        return image
+    if all(_raw_mode(tile) in _LOW_BYTES for tile in image.tile):
+        return _deep_colour(image)
+    try:
+        image.load()
+    except OSError:
+        if image.format != "JPEG" or image.info.get("progressive") or not image.fp:
+            raise
+        # Some cameras leave out the end marker. The pixels are whole if what follows changes none.
+        one, other = _continued(_contents(image))
+        if one.tobytes() != other.tobytes():
+            raise
+        return one
+    return image
+
+
+def _continued(jpeg: bytes) -> Iterator[Image.Image]:
+    return (Image.open(io.BytesIO(jpeg + filler + _JPEG_END)) for filler in _JPEG_FILLERS)
+
+
+def _deep_colour(image: ImageFile.ImageFile) -> Image.Image:
+    low = Image.open(io.BytesIO(_contents(image)))
+    low.seek(image.tell())
+    if (high := np.asarray(image)).max() >= 16:
+        return image
+    low.tile = [_with_raw_mode(tile, _LOW_BYTES[_raw_mode(tile)]) for tile in low.tile]
+    deep = _to_eight_bits(high.astype(np.uint16) << 8 | np.asarray(low))
+    deep.info = image.info
+    return deep
+
+
+def _contents(image: ImageFile.ImageFile) -> bytes:
+    assert image.fp is not None
+    image.fp.seek(0)
+    return image.fp.read()
+
+
+def _raw_mode(tile: Any) -> Any:
+    return tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args
+
+
+def _with_raw_mode(tile: Any, mode: str) -> Any:
+    return tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+
+
+def _to_eight_bits(values: NDArray[Any]) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
+    peak = values.max()
+    if values.dtype.kind == "f" or values.min() < 0 or peak >= 1 << 16:
+        raise PictureError("32-bit pixels have no agreed range; save the picture with 8 or 16 bits")
+    # Industrial cameras store 10 or 12 bits in 16, which as such would be all but black.
+    bits = next(bits for bits in (8, 10, 12, 16) if peak < 1 << bits)
+    return Image.fromarray((values >> (bits - 8)).astype(np.uint8))
