@@ -17,6 +17,7 @@ from edgecount.models.cltr.family import CltrFamily
 from edgecount.models.family import Family, Weights, renamed
 from edgecount.models.student.family import StudentFamily
 from edgecount.models.vlcounter.family import VLCounterFamily
+from edgecount.runtime.bundle import MANIFEST, Bundle
 from edgecount.runtime.errors import CheckpointError, first_line
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.files import file_sha256, write_atomically
@@ -29,6 +30,8 @@ STARTERS = {path.stem: path for path in (Path(__file__).parent / "starters").glo
 
 FORMAT = 1
 _METADATA_KEY = "edgecount"
+# What DataParallel, torch.compile and Lightning put before every name.
+_WRAPPERS = ("module.", "_orig_mod.", "model.")
 _TEXT_PREFIX = "t_enc."
 _ZIP_SIGNATURE = b"PK\x03\x04"
 
@@ -64,6 +67,11 @@ def load_checkpoint(model: str | os.PathLike[str]) -> Checkpoint:
     """Load a starter by name or a checkpoint by path. No pickled code is ever run."""
     starter = STARTERS.get(model) if isinstance(model, str) else None
     path = starter or Path(model)
+    if (path / MANIFEST).exists():
+        raise CheckpointError(
+            f"{model}: is a bundle, which holds no weights for PyTorch; give what it was "
+            f"exported from: {Bundle.open(path).manifest.source.model}"
+        )
     try:
         description, weights = _read(path)
         text_keys = [key for key in weights if key.startswith(_TEXT_PREFIX)]
@@ -135,11 +143,19 @@ def _read_pth(path: Path) -> Weights:
         ) from error
     except Exception as error:  # What torch raises depends on where the damage is.
         raise CheckpointError("truncated, damaged or not written by torch.save") from error
-    weights = contents.get("state_dict", contents) if isinstance(contents, dict) else None
-    if not isinstance(weights, dict) or not all(
-        isinstance(key, str) and torch.is_tensor(value) for key, value in weights.items()
+    weights = contents
+    if isinstance(contents, dict):
+        weights = contents.get("state_dict", contents.get("model", contents))
+    if (
+        not isinstance(weights, dict)
+        or not weights
+        or not all(
+            isinstance(key, str) and torch.is_tensor(value) for key, value in weights.items()
+        )
     ):
         raise CheckpointError("holds no state_dict")
+    while prefix := next((p for p in _WRAPPERS if all(k.startswith(p) for k in weights)), None):
+        weights = renamed(weights, {prefix: ""})
     return renamed(weights, {"module.": ""})
 
 

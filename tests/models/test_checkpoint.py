@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 
 from edgecount.models.checkpoint import STARTERS, Description, load_checkpoint, save_checkpoint
 from edgecount.models.vlcounter.family import VLCounterFamily
+from edgecount.runtime.bundle import READY
 from edgecount.runtime.errors import CheckpointError
 from tests.golden.make_checkpoint import make_state_dict
 from tests.support import GOLDEN
@@ -31,6 +32,27 @@ def authors():
 def saved(tmp_path, weights):
     torch.save({"state_dict": weights}, tmp_path / "model.pth")
     return tmp_path / "model.pth"
+
+
+@pytest.mark.parametrize(
+    ("key", "prefix"),
+    [
+        ("model", "module."),
+        ("state_dict", "model."),
+        (None, "_orig_mod."),
+        (None, "model._orig_mod."),
+    ],
+)
+def test_weights_load_as_other_tools_wrap_them(authors, tmp_path, key, prefix):
+    weights = {prefix + name.removeprefix("module."): value for name, value in authors.items()}
+    torch.save({key: weights, "epoch": 3} if key else weights, path := tmp_path / "wrapped.pth")
+    wrapped, plain = (load_checkpoint(each).network for each in (path, saved(tmp_path, authors)))
+    torch.testing.assert_close(wrapped.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+def test_a_bundle_in_place_of_a_checkpoint_is_told_what_to_give():
+    with pytest.raises(CheckpointError, match=r"is a bundle.*exported from: people$"):
+        load_checkpoint(READY / "people")
 
 
 def test_the_public_codes_names_and_sizes_load_too(authors, tmp_path):
