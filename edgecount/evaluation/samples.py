@@ -1,6 +1,7 @@
 """Labelled pictures, whatever layout they came in."""
 
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from edgecount.runtime.manifest import class_key
 
 PEOPLE = "people"
 WORDS_FOR_PEOPLE = ("person", "persons", "head", "heads")
+# Two names that are this alike are one, mistyped.
+_MISTYPED = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +67,13 @@ def for_single_class(samples: list[Sample], name: str, root: Path) -> list[Sampl
             f"{root}: has the classes {', '.join(sorted(names))}, and it is unclear which are "
             f"the {name} that this model counts; call those, and only those, '{name}'"
         )
+    counted = {sample.path for sample in samples if sample.name in wanted or not sample.name}
+    # Whoever draws objects draws all of them, but a table may just lack the row.
+    if lacking := next((s for s in samples if s.points is None and s.path not in counted), None):
+        raise DataError(f"{lacking.path}: has a count of '{lacking.name}', but none of {name}")
+    for meant in wanted:
+        if alike := get_close_matches(meant, names - wanted, 1, _MISTYPED):
+            raise DataError(f"{root}: has the classes '{meant}' and '{alike[0]}'; rename one")
     chosen = {sample.path: with_boxes(sample.path, name, []) for sample in samples}
     chosen |= {s.path: replace(s, name=name) for s in samples if s.name in wanted or not s.name}
     return list(chosen.values())

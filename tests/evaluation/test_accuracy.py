@@ -9,7 +9,7 @@ from PIL import Image
 from edgecount import Counter
 from edgecount.evaluation.accuracy import true_count
 from edgecount.evaluation.metrics import Localisation, count_hits
-from edgecount.evaluation.samples import for_single_class, with_points
+from edgecount.evaluation.samples import Sample, for_single_class, with_points
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.families import cltr, vlcounter
 from tests.support import run_in_process_of_its_own
@@ -55,6 +55,11 @@ def test_a_crowd_model_takes_the_people_among_several_classes():
     ]
     with pytest.raises(DataError, match="head, person"):
         for_single_class(labels(("a", "person", 2), ("a", "head", 2)), "people", Path())
+    with pytest.raises(DataError, match="'people' and 'peple'"):
+        for_single_class(labels(("a", "people", 2), ("b", "peple", 2)), "people", Path())
+    counted = [Sample(Path("a"), "people", 2), Sample(Path("b"), "dog", 2)]
+    with pytest.raises(DataError, match="b: has a count of 'dog', but none of people"):
+        for_single_class(counted, "people", Path())
 
 
 def test_eval_of_points_without_torch(crowd, photo, tmp_path):

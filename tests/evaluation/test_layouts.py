@@ -42,6 +42,38 @@ COCO = {
     "annotations": [{"image_id": 7, "category_id": 3, "bbox": [x, y, 6, 8]} for x, y, *_ in BOXES],
 }
 YOLO = f"1 0.2 {10 / 60} 0.06 {8 / 60}\n1 0.67 0.6 0.73 0.6 0.7 {44 / 60}\n"
+CORNERS = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+VOC = "<annotation><filename>a.jpg</filename>{}</annotation>".format(
+    "".join(
+        f"<object><name>bolts</name><part><name>head</name><bndbox>{CORNERS.format(0, 0, 1, 1)}"
+        f"</bndbox></part><bndbox>{CORNERS.format(*box)}</bndbox></object>"
+        for box in BOXES
+    )
+)
+
+
+def cvat(shapes):
+    image = f'<image name="a.jpg" subset="Validation" width="100" height="60">{shapes}</image>'
+    return {
+        "images/Validation/a.jpg": None,
+        "annotations.xml": f"<annotations>{image}</annotations>",
+    }
+
+
+def yolo(labels=YOLO, yaml="names: [nuts, bolts]"):
+    return {"images/a.jpg": None, "labels/a.txt": labels, "data.yaml": yaml}
+
+
+def drawn(*shapes, path="a.jpg"):
+    keys = ("label", "points", "group_id")
+    entries = [dict(zip(keys, shape, strict=False)) for shape in shapes]
+    return {"a.jpg": None, "a.json": {"imagePath": path, "shapes": entries}}
+
+
+def coco(**changes):
+    return {"a.jpg": None, "labels.json": COCO | changes}
+
+
 LAYOUTS = [
     ("FSC-147", "val", "bottle caps", False, {
         "images_384_VarV2/a.jpg": None,
@@ -91,6 +123,27 @@ LAYOUTS = [
             {"label": "Bolts ", "shape_type": "rectangle", "points": [[67, 36], [73, 44]]},
         ]},
     }),
+    ("LabelMe", "all", "bolts", False, drawn(
+        ("bolts", [[17, 6], [19, 14]], 0), ("bolts", [[21, 6], [23, 14]], 0), ("bolts", POINTS[1:]),
+        path="C:\\old\\IMG_1.jpg",
+    )),
+    ("COCO", "all", "bolts", True, coco(annotations=[
+        {"image_id": 7, "category_id": 3, "bbox": [x, y, "6.00", "8"]} for x, y, *_ in BOXES
+    ])),
+    ("YOLO", "all", "bolts", True, yolo(
+        "".join(f"1.0 {x / 100} {y / 60} 0.06 {8 / 60} 0.9 0.9 2\n" for x, y in POINTS),
+        "names: [nuts, bolts]\nkpt_shape: [1, 3]\ntrain: images\nval: images",
+    )),
+    ("Pascal VOC", "all", "bolts", True, {"a.jpg": None, "a.xml": VOC}),
+    ("Pascal VOC", "val", "bolts", True, {
+        "JPEGImages/a.jpg": None, "Annotations/a.xml": VOC, "ImageSets/Main/val.txt": "a\n",
+    }),
+    ("CVAT", "val", "bolts", False, cvat('<points label="bolts" points="20,10;70.0,40"/><tag/>')),
+    ("CVAT", "val", "bolts", False, cvat(
+        '<box label="bolts" group_id="2" xtl="17" ytl="6" xbr="19" ybr="14"/>'
+        '<mask label="bolts" group_id="2" left="21" top="6" width="2" height="8"/>'
+        '<ellipse label="bolts" cx="70" cy="40"/>'
+    )),
 ]  # fmt: skip
 
 
@@ -99,7 +152,7 @@ LAYOUTS = [
 def test_layouts_are_recognised(tmp_path, layout, split, name, has_boxes, files, on_windows):
     write(tmp_path, files)
     for path in tmp_path.rglob("*") if on_windows else ():
-        if path.suffix in (".txt", ".json", ".yaml"):
+        if path.suffix in (".txt", ".json", ".yaml", ".xml"):
             path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     dataset = read_dataset(tmp_path)
     assert (dataset.layout, list(dataset.splits)) == (layout, [split])
@@ -113,7 +166,7 @@ def test_layouts_are_recognised(tmp_path, layout, split, name, has_boxes, files,
 def test_a_damaged_or_missing_file_is_named(tmp_path, layout, files):
     labels = [name for name, contents in files.items() if contents is not None]
     damaged = next(
-        n for n in labels if n.endswith((".json", ".mat")) or ("/" in n and "Sets" not in n)
+        n for n in labels if n.endswith((".json", ".mat", ".xml")) or ("/" in n and "Sets" not in n)
     )
     write(tmp_path, files)
     (tmp_path / damaged).write_text("1 2 oops")
@@ -122,9 +175,68 @@ def test_a_damaged_or_missing_file_is_named(tmp_path, layout, files):
 
 
 def test_a_yolo_picture_without_labels_shows_nothing(tmp_path):
-    write(tmp_path, {"images/a.jpg": None, "labels/classes.txt": "bolts"})
-    (sample,) = read_dataset(tmp_path).splits["all"]
+    write(tmp_path, yolo() | {"images/b.jpg": None})
+    _, sample = read_dataset(tmp_path).splits["all"]
     assert (sample.name, sample.count) == ("", 0)
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {
+            "data.yaml": "train: a.txt\nval: b.txt",
+            "a.txt": "./images/x/a.jpg",
+            "b.txt": "/home/y/images/y/b.jpg",
+        },
+        {"data.yaml": "path: /elsewhere\ntrain: [images/x]\nval: ../images/y\ntest: images/none"},
+    ],
+)
+def test_yolos_splits_are_those_that_its_yaml_names(tmp_path, splits):
+    files = {"images/x/a.jpg": None, "labels/x/a.txt": YOLO, "images/z/unlisted.jpg": None}
+    root = write(
+        tmp_path / "set", files | splits | {"data.yaml": splits["data.yaml"] + "\nnames: [a, b]"}
+    )
+    write(tmp_path, {"pictures/b.jpg": None, "texts/b.txt": YOLO})
+    (root / "images/y").symlink_to(tmp_path / "pictures")
+    (root / "labels/y").symlink_to(tmp_path / "texts")
+    found = read_dataset(root).splits
+    assert {name: [(s.path.name, s.count) for s in found[name]] for name in found} == {
+        "train": [("a.jpg", 2)],
+        "val": [("b.jpg", 2)],
+    }
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (coco() | {"old.json": COCO}, "both .*labels.json and .*old.json"),
+        (coco(images=COCO["images"] * 2), "the same id"),
+        (coco(images=[*COCO["images"], {"id": 8, "file_name": "a.jpg"}]), "labelled twice"),
+        (coco(annotations=[COCO["annotations"][0] | {"iscrowd": 1}]), 'set "iscrowd" to 0'),
+        (drawn() | {"counts.csv": "image,count\na.jpg,3"}, "as LabelMe and as counts.csv"),
+        (drawn((" ", POINTS)), "a class has no name"),
+        (drawn(("bolts", [])), "a shape has no points"),
+        ({"images/a.jpg": None, "labels/a.dat": "", "data.yaml": "names: [a]"}, "no labelled"),
+        (yolo(yaml="names: [bolts, Bolts]"), "two classes are called 'bolts'"),
+        (yolo(yaml="names: [bolts]"), "data.yaml has no class 1"),
+        (yolo(yaml="") | {"classes.txt": "nuts\n\nbolts"}, "a class has no name"),
+        (yolo() | {"old.yaml": "names: [bolts, nuts]"}, "data.yaml and .*old.yaml"),
+        (yolo(yaml="names: [a, b]\nval: val.txt"), "no list 'val.txt'"),
+        (cvat('<skeleton label="bolts"/>'), "it has a skeleton"),
+        ({"annotations.xml": "<annotations><track/></annotations>"}, "CVAT for images"),
+    ],
+)
+def test_nothing_is_settled_by_a_guess(tmp_path, files, cause):
+    with pytest.raises(DataError, match=cause):
+        read_dataset(write(tmp_path, files))
+
+
+def test_the_table_that_count_writes_is_read(edgecount, own_cache, tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"=site/a.jpg": None}))
+    table = edgecount("count", "people", "=site", "--format=csv").out
+    (sample,) = read_dataset(write(tmp_path / "=site", {"counts.csv": table})).splits["all"]
+    assert (sample.path.name, sample.name) == ("a.jpg", "people")
+    assert sample.count == float(table.splitlines()[1].split(",")[2])
 
 
 @pytest.mark.parametrize(
@@ -133,6 +245,7 @@ def test_a_yolo_picture_without_labels_shows_nothing(tmp_path):
         "image,class,count\na.jpg,crème pots,1200\n",
         "\ufeffImage;Class;Count\r\na.jpg;Crème Pots;1200,0\r\n;;\r\n",
         'Stock check\n\ncount\timage\tclass\tnote\n1200.00\t"a.jpg"\t crème  pots\tshelf, left\n',
+        "image,class,count\na.jpg,crème pots,1.200E+03\n",
         "image, class, count,\n.\\a.jpg, crème pots, 1200\na.jpg,crème pots,1200,\n",
     ],
 )
@@ -150,6 +263,7 @@ def test_counts_csv_as_people_save_it(tmp_path, text):
         ("a.jpg,pots,", "line 2: the count ''"),
         ("a.jpg,pots,-3", "line 2: the count '-3'"),
         ("a.jpg,pots,3\na.jpg,pots,4", "line 3 .* different count"),
+        ("a.jpg,pots,3\na.jpg,,4", "line 3 has no class"),
         ("b.jpg,pots,3", "line 2: there is no picture 'b.jpg'"),
     ],
 )

@@ -3,21 +3,25 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecount.evaluation.layouts import annotations, benchmarks
+from edgecount.evaluation.layouts import benchmarks, coco, labelme, xml_files, yolo
 from edgecount.evaluation.layouts.counts_csv import read_counts_csv
 from edgecount.evaluation.samples import Sample, Splits
 from edgecount.runtime.errors import DataError
 
-LAYOUTS = {
+_BENCHMARKS = {
     "FSC-147": benchmarks.read_fsc147,
     "CARPK or PUCPR+": benchmarks.read_car_parks,
     "ShanghaiTech": benchmarks.read_shanghaitech,
     "UCF-QNRF": benchmarks.read_ucf_qnrf,
     "JHU-Crowd++": benchmarks.read_jhu,
     "NWPU-Crowd": benchmarks.read_nwpu,
-    "COCO": annotations.read_coco,
-    "LabelMe": annotations.read_labelme,
-    "YOLO": annotations.read_yolo,
+}
+LAYOUTS = _BENCHMARKS | {
+    "COCO": coco.read_coco,
+    "LabelMe": labelme.read_labelme,
+    "YOLO": yolo.read_yolo,
+    "Pascal VOC": xml_files.read_voc,
+    "CVAT": xml_files.read_cvat,
     "counts.csv": read_counts_csv,
 }
 
@@ -39,15 +43,27 @@ class Dataset:
 def read_dataset(root: Path) -> Dataset:
     if not root.exists():
         raise DataError(f"{root}: no such file or folder")
+    found = {}
     for layout, read in LAYOUTS.items():
         if splits := {name: samples for name, samples in sorted(read(root).items()) if samples}:
-            if "all" in splits and len(splits) > 1:
-                raise DataError(
-                    f"{root}: some pictures are in a train, val or test split, "
-                    f"but {splits['all'][0].path} is in none"
-                )
-            for samples in splits.values():
-                if missing := next((s.path for s in samples if not s.path.is_file()), None):
-                    raise DataError(f"{missing}: this picture is labelled but not there")
-            return Dataset(root, layout, splits)
-    raise DataError(f"{root}: no labelled pictures in a known layout ({', '.join(LAYOUTS)})")
+            found[layout] = splits
+            # Its published labels are what is meant, whatever has been put beside them.
+            if layout in _BENCHMARKS:
+                break
+    if not found:
+        raise DataError(f"{root}: no labelled pictures in a known layout ({', '.join(LAYOUTS)})")
+    if len(found) > 1:
+        raise DataError(
+            f"{root}: has labels as {' and as '.join(found)}; give the one file that is meant, "
+            "or move the others away"
+        )
+    ((layout, splits),) = found.items()
+    if "all" in splits and len(splits) > 1:
+        raise DataError(
+            f"{root}: some pictures are in a train, val or test split, "
+            f"but {splits['all'][0].path} is in none"
+        )
+    for samples in splits.values():
+        if missing := next((s.path for s in samples if not s.path.is_file()), None):
+            raise DataError(f"{missing}: this picture is labelled but not there")
+    return Dataset(root, layout, splits)

@@ -10,7 +10,7 @@ from edgecount.evaluation.samples import Sample, Splits
 from edgecount.runtime.manifest import class_key
 
 # "1,234" and "1.234" are a thousand or one, depending on who saved them, so neither is allowed.
-_COUNT = re.compile(r"(\d+)(?:[.,]0{1,2})?")
+_COUNT = re.compile(r"\d+([.,](?!\d{3}$)\d+)?(e[+-]?\d\d?)?", re.IGNORECASE)
 
 
 def read_counts_csv(root: Path) -> Splits:
@@ -19,20 +19,34 @@ def read_counts_csv(root: Path) -> Splits:
         return {}
     with reading(path):
         samples: dict[tuple[Path, str], Sample] = {}
-        for line, row in _rows(read_text(path)):
+        rows = _rows(read_text(path))
+        has_classes = any(row.get("class") for _, row in rows)
+        for line, row in rows:
             if not row["image"]:
                 raise ValueError(f"line {line} names no image")
-            if not (count := _COUNT.fullmatch(row["count"])):
+            if not _COUNT.fullmatch(row["count"]):
                 raise ValueError(
-                    f"line {line}: the count '{row['count']}' must be a whole number, digits only"
+                    f"line {line}: the count '{row['count']}' must be a number from 0 up, without "
+                    "a thousands separator or three decimals that look like one"
                 )
-            picture, name = relative_picture(path, row["image"]), class_key(row.get("class", ""))
+            count = float(row["count"].replace(",", "."))
+            picture, name = _picture(path, row["image"]), class_key(row.get("class", ""))
+            if count and not name and has_classes:
+                raise ValueError(f"line {line} has no class, though other lines have")
             if not picture.is_file():
                 raise ValueError(f"line {line}: there is no picture '{row['image']}'")
-            sample = samples.setdefault((picture, name), Sample(picture, name, int(count[1])))
-            if sample.count != int(count[1]):
+            sample = samples.setdefault((picture, name), Sample(picture, name, count))
+            if sample.count != count:
                 raise ValueError(f"line {line} gives '{row['image']}' a second, different count")
     return {"all": list(samples.values())}
+
+
+def _picture(table: Path, name: str) -> Path:
+    """`count` gives a picture's path as it was typed, which may lead through the table's folder."""
+    name = re.sub(r"^'(?=[=+@-])", "", name)  # `count` puts it there for spreadsheets.
+    _, through, rest = f"/{name}".replace("\\", "/").rpartition(f"/{table.resolve().parent.name}/")
+    picture = relative_picture(table, name)
+    return relative_picture(table, rest) if through and not picture.is_file() else picture
 
 
 def _rows(text: str) -> list[tuple[int, dict[str, str]]]:
@@ -44,6 +58,9 @@ def _rows(text: str) -> list[tuple[int, dict[str, str]]]:
         try:
             for cells in ([cell.strip() for cell in row] for row in reader):
                 names = [cell.lower() for cell in cells]
+                if "image" not in names:
+                    # As `count` calls it.
+                    names = ["image" if name == "source" else name for name in names]
                 if {"image", "count"} <= set(names):
                     if any(names.count(name) > 1 for name in ("image", "class", "count")):
                         raise ValueError(f"line {reader.line_num} names a column twice")

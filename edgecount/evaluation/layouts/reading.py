@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import msgspec
@@ -26,7 +26,7 @@ def reading(path: Path) -> Iterator[None]:
         raise DataError(f"{path}: not UTF-8 text; save it as UTF-8") from error
     except KeyError as error:
         raise DataError(f"{path}: it has no entry for {error}") from error
-    except (OSError, ValueError, IndexError, TypeError, msgspec.MsgspecError) as error:
+    except (OSError, ValueError, IndexError, TypeError, SyntaxError, msgspec.MsgspecError) as error:
         raise DataError(f"{path}: {first_line(error)}") from error
 
 
@@ -42,7 +42,24 @@ def read_lines(path: Path) -> list[str]:
 
 def read_json(path: Path, schema: Any = Any) -> Any:
     with reading(path):
-        return msgspec.json.decode(read_text(path), type=schema)
+        # Roboflow writes some numbers as text.
+        return msgspec.json.decode(read_text(path), type=schema, strict=False)
+
+
+def label_files(root: Path, suffix: str) -> list[Path]:
+    """`root` itself, or those in it and one level down."""
+    files = [*root.glob(f"*{suffix}"), *root.glob(f"*/*{suffix}")]
+    return sorted(f for f in ([root] if root.suffix == suffix else files) if f.name[0] != ".")
+
+
+def json_files(root: Path, keys: set[str]) -> list[Path]:
+    """The JSON files whose top level has these keys."""
+    return [
+        file
+        for file in label_files(root, ".json")
+        if isinstance(contents := read_json(file, dict[str, msgspec.Raw] | list[Any]), dict)
+        and keys <= contents.keys()
+    ]
 
 
 def read_numbers(path: Path, columns: int) -> NDArray[np.float64]:
@@ -66,12 +83,25 @@ def relative_picture(labels: Path, name: str) -> Path:
     return next(filter(Path.exists, (labels.parent / name, *spellings)), labels.parent / name)
 
 
+def first_picture(labels: Path, names: list[str]) -> Path:
+    """The first of these that is there, relative to the label file."""
+    for name in names:
+        if (path := relative_picture(labels, name)).is_file():
+            return path
+    name = PureWindowsPath(names[0]).name
+    raise ValueError(f"the picture '{name}' is neither beside it nor in an images folder")
+
+
+def split_named(name: str) -> str | None:
+    return named[1].lower() if (named := _SPLIT_NAME.fullmatch(name)) else None
+
+
 def split_of(path: Path, root: Path) -> str:
     """The split that a folder is named after, as `valid`, or a file, as `instances_val2017`."""
-    parts = path.relative_to(root).parts
+    parts = path.relative_to(root if root.is_dir() else root.parent).parts
     for name in (*parts, path.stem.rpartition("_")[2]) if path.is_file() else parts:
-        if named := _SPLIT_NAME.fullmatch(name):
-            return named[1].lower()
+        if split := split_named(name):
+            return split
     return "all"
 
 
