@@ -13,7 +13,7 @@ from edgecount.runtime.manifest import class_key
 PEOPLE = "people"
 WORDS_FOR_PEOPLE = ("person", "persons", "head", "heads")
 # Two names that are this alike are one, mistyped.
-_MISTYPED = 0.85
+_MISTYPED = 0.82
 
 
 @dataclass(frozen=True, eq=False)

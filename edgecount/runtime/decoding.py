@@ -55,7 +55,11 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 def _decoded(image: Image.Image) -> Image.Image:
     if not isinstance(image, ImageFile.ImageFile) or not image.tile:
         return image
-    if all(_raw_mode(tile) in _LOW_BYTES for tile in image.tile):
+    if _has_deep_planes(image) and (
+        image.info.get("compression") == "raw" or np.asarray(image).max() < 16
+    ):
+        raise PictureError("its 16-bit colours are in separate planes; save it interleaved")
+    if image.tile and all(_raw_mode(tile) in _LOW_BYTES for tile in image.tile):
         return _deep_colour(image)
     try:
         image.load()
@@ -68,6 +72,13 @@ def _decoded(image: Image.Image) -> Image.Image:
             raise
         return one
     return image
+
+
+def _has_deep_planes(image: Image.Image) -> bool:
+    """Pillow scrambles such a TIFF unless it is compressed, and cannot give its low bytes."""
+    tags = getattr(image, "tag_v2", {})
+    bits = tags.get(ExifTags.Base.BitsPerSample, ())
+    return tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(bits) > 1 and bits[0] > 8
 
 
 def _continued(jpeg: bytes) -> Iterator[Image.Image]:

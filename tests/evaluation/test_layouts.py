@@ -221,7 +221,9 @@ def test_yolos_splits_are_those_that_its_yaml_names(tmp_path, splits):
         (yolo(yaml="names: [bolts]"), "data.yaml has no class 1"),
         (yolo(yaml="") | {"classes.txt": "nuts\n\nbolts"}, "a class has no name"),
         (yolo() | {"old.yaml": "names: [bolts, nuts]"}, "data.yaml and .*old.yaml"),
-        (yolo(yaml="names: [a, b]\nval: val.txt"), "no list 'val.txt'"),
+        (yolo(yaml="names: [a, b]\nval: val.txt"), "'val.txt' gives no picture"),
+        (yolo(yaml="names: [a, b]\nval: [images, more]"), "'more' gives no picture"),
+        ({"a.jpg": None, "a.xml": VOC, "ImageSets/Main/val.txt": "a\nb"}, "lists 'b'"),
         (cvat('<skeleton label="bolts"/>'), "it has a skeleton"),
         ({"annotations.xml": "<annotations><track/></annotations>"}, "CVAT for images"),
     ],
@@ -229,6 +231,27 @@ def test_yolos_splits_are_those_that_its_yaml_names(tmp_path, splits):
 def test_nothing_is_settled_by_a_guess(tmp_path, files, cause):
     with pytest.raises(DataError, match=cause):
         read_dataset(write(tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    ("yaml", "others"),
+    [
+        ("train: images/train\nval: images/val\ntest: ../test/images", {}),
+        ("train: images/train\nval: images/val\ntest: images/test", {"images/test/c.jpg": None}),
+        ("val: images/val/b.txt", {"images/val/b.txt": "./b.jpg"}),
+        ("test: test.txt", {"test.txt": "./images/test/c.jpg"}),
+        ("path: .", {"other.yaml": "path: /content\nnames: [a, b]", "camera/settings.xml": ""}),
+    ],
+)
+def test_what_is_absent_or_unlabelled_makes_no_yolo_split(tmp_path, yaml, others):
+    files = {"images/train/a.jpg": None, "images/val/b.jpg": None}
+    files |= {"labels/train/a.txt": YOLO, "labels/val/b.txt": YOLO}
+    write(tmp_path, files | others | {"data.yaml": f"{yaml}\nnames: [a, b]"})
+    found = read_dataset(tmp_path).splits
+    assert {name: [s.path.stem for s in found[name]] for name in found} == {
+        "train": ["a"],
+        "val": ["b"],
+    }
 
 
 def test_the_table_that_count_writes_is_read(edgecount, own_cache, tmp_path, monkeypatch):
@@ -264,6 +287,7 @@ def test_counts_csv_as_people_save_it(tmp_path, text):
         ("a.jpg,pots,-3", "line 2: the count '-3'"),
         ("a.jpg,pots,3\na.jpg,pots,4", "line 3 .* different count"),
         ("a.jpg,pots,3\na.jpg,,4", "line 3 has no class"),
+        ("a.jpg,pots,3\na.jpg,,0", "'a.jpg' has objects in one line"),
         ("b.jpg,pots,3", "line 2: there is no picture 'b.jpg'"),
     ],
 )

@@ -93,6 +93,15 @@ def test_colours_of_12_bits_in_16_are_read_at_their_depth(tmp_path, factor, opti
     assert np.array_equal(read_picture(path.read_bytes()), colours)
 
 
+@pytest.mark.parametrize(("factor", "compression"), [(257, None), (16, None), (16, "zlib")])
+def test_deep_planes_that_would_be_misread_are_refused(tmp_path, factor, compression):
+    planes = RGB.transpose(2, 0, 1).astype(np.uint16) * factor
+    options = {"photometric": "rgb", "planarconfig": "separate", "compression": compression}
+    tifffile.imwrite(tmp_path / "a.tif", planes, **options)
+    with pytest.raises(PictureError, match="separate planes"):
+        read_picture(tmp_path / "a.tif")
+
+
 @pytest.mark.parametrize("exif", [b"\xff" * 4 + bytes(12), b"II*\0\xff\xff\xff\x7f", b"MM"])
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 def test_metadata_that_cannot_be_read_stops_no_picture(tmp_path, exif, kind):

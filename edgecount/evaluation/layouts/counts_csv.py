@@ -38,6 +38,9 @@ def read_counts_csv(root: Path) -> Splits:
             sample = samples.setdefault((picture, name), Sample(picture, name, count))
             if sample.count != count:
                 raise ValueError(f"line {line} gives '{row['image']}' a second, different count")
+        named = {picture for (picture, name), sample in samples.items() if name and sample.count}
+        if both := next((p for p, name in samples if not name and p in named), None):
+            raise ValueError(f"'{both.name}' has objects in one line, and none at all in another")
     return {"all": list(samples.values())}
 
 

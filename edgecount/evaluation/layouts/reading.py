@@ -26,7 +26,14 @@ def reading(path: Path) -> Iterator[None]:
         raise DataError(f"{path}: not UTF-8 text; save it as UTF-8") from error
     except KeyError as error:
         raise DataError(f"{path}: it has no entry for {error}") from error
-    except (OSError, ValueError, IndexError, TypeError, SyntaxError, msgspec.MsgspecError) as error:
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        SyntaxError,
+        msgspec.MsgspecError,
+    ) as error:
         raise DataError(f"{path}: {first_line(error)}") from error
 
 

@@ -24,18 +24,21 @@ from edgecount.evaluation.layouts.reading import (
     split_of,
 )
 from edgecount.evaluation.samples import Splits
+from edgecount.runtime.errors import DataError
+from edgecount.runtime.images import PICTURE_SUFFIXES
 
 
 def read_voc(root: Path) -> Splits:
     """One XML file per picture. Where `ImageSets/Main` lists splits, only their pictures count."""
     found = Collection()
-    lists = (root / "ImageSets" / "Main" / f"{name}.txt" for name in ("train", "val", "test"))
-    listed = {file.stem: set(read_lines(file)) for file in lists if file.exists()}
-    for labels, annotation in _documents(root, "annotation"):
+    listed, documents = _voc_splits(root), dict(_documents(root, "annotation"))
+    if documents and (lost := set().union(*listed.values()) - {file.stem for file in documents}):
+        raise DataError(f"{root}: ImageSets/Main lists '{min(lost)}', which has no XML file")
+    for labels, annotation in documents.items():
         with reading(labels):
             given = PureWindowsPath(_text(annotation, "filename"))
             places, names = (
-                (".", "../JPEGImages", "../images", ".."),
+                (".", "../JPEGImages", "../images", "..", "images"),
                 (labels.stem + given.suffix, given.name),
             )
             picture = first_picture(labels, [f"{p}/{name}" for name in names for p in places])
@@ -54,6 +57,15 @@ def read_voc(root: Path) -> Splits:
         for split in splits if listed else [split_of(labels.parent, root)]:
             found.add(labels, split, samples)
     return found.splits
+
+
+def _voc_splits(root: Path) -> dict[str, set[str]]:
+    """The pictures' names without their suffixes."""
+    lists = {file.stem: file for file in root.glob("ImageSets/Main/*.txt")}
+    named = {split_named(stem): file for stem, file in lists.items()}
+    if "trainval" in lists and "val" not in named:
+        named.setdefault("train", lists["trainval"])
+    return {split: set(read_lines(file)) for split, file in named.items() if split}
 
 
 def read_cvat(root: Path) -> Splits:
@@ -101,10 +113,24 @@ def _cvat_shapes(element: Element) -> list[Shape]:
 def _documents(root: Path, tag: str) -> Iterator[tuple[Path, Element]]:
     """The XML files whose outermost element is this one."""
     for file in label_files(root, ".xml"):
-        with reading(file):
-            document = ElementTree.parse(file).getroot()
+        try:
+            with reading(file):
+                document = ElementTree.parse(file).getroot()
+        except DataError:
+            if _looks_like_labels(file):
+                raise
+            continue
         if document.tag == tag:
             yield file, document
+
+
+def _looks_like_labels(file: Path) -> bool:
+    """Another program's XML file need not be readable."""
+    return (
+        "annotations" in (file.stem, file.parent.name.lower())
+        or any(file.with_suffix(suffix).exists() for suffix in PICTURE_SUFFIXES)
+        or b"<annotation" in file.read_bytes()
+    )
 
 
 def _text(element: Element, path: str) -> str:

@@ -1,7 +1,7 @@
 """YOLO: `images/` beside `labels/`. The reader returns {} for any other layout."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -14,13 +14,15 @@ from edgecount.evaluation.samples import Sample, Splits
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.images import find_pictures, upright_size
 
+_SPLITS = ("train", "val", "test")
+
 
 @dataclass(frozen=True)
 class _Description:
-    file: Path
+    file: Path = field(compare=False)
     names: dict[int, str]
     settings: dict[str, Any]
-    """The YAML file's, with every value as text."""
+    """The YAML file's splits and `kpt_shape`, with every value as text."""
 
 
 def read_yolo(root: Path) -> Splits:
@@ -28,33 +30,32 @@ def read_yolo(root: Path) -> Splits:
     if not any(root.glob("labels")) and not any(root.glob("*/labels")):
         return {}
     # A search does not follow links, and data sets are often put together from them.
-    folders = [
-        root,
-        *(p for p in (*root.glob("*"), *root.glob("*/*")) if p.is_symlink() and p.is_dir()),
-    ]
-    unused = {
+    near = (*root.glob("[!.]*"), *root.glob("[!.]*/[!.]*"))
+    folders = [root, *(path for path in near if path.is_symlink() and path.is_dir())]
+    texts = {
         file
         for folder in folders
         for file in folder.rglob("[!.]*.txt")
         if "labels" in file.relative_to(root).parts and file.name != "classes.txt"
     }
-    if not unused:
+    everything = sorted({path for folder in folders for path in find_pictures(folder)})
+    labels = {p: _labels_of(p, root) for p in everything if "images" in p.relative_to(root).parts}
+    if not texts or not labels:
         return {}
     description, found = _description(root), Collection()
-    everything = sorted({path for folder in folders for path in find_pictures(folder)})
-    pictures = [path for path in everything if "images" in path.relative_to(root).parts]
-    listed = _listed_splits(root, description, set(pictures))
-    for picture in pictures:
-        parts = ("labels" if part == "images" else part for part in picture.relative_to(root).parts)
-        unused.discard(labels := root.joinpath(*parts).with_suffix(".txt"))
-        splits = [name for name, members in listed.items() if picture in members]
-        if not splits and ((by_folder := split_of(picture.parent, root)) != "all" or not listed):
-            splits = [] if by_folder in listed else [by_folder]
-        for split in splits:
-            found.add(labels, split, _samples(picture, labels, description))
-    if unused:
+    if unused := texts - set(labels.values()):
         raise DataError(f"{min(unused)}: there is no picture of this name under images/")
+    for split, pictures in _splits(root, description, list(labels)).items():
+        # A test split often comes without its labels, which does not make its pictures empty.
+        if any(labels[picture] in texts for picture in pictures):
+            for picture in sorted(pictures):
+                found.add(labels[picture], split, _samples(picture, labels[picture], description))
     return found.splits
+
+
+def _labels_of(picture: Path, root: Path) -> Path:
+    parts = ("labels" if part == "images" else part for part in picture.relative_to(root).parts)
+    return root.joinpath(*parts).with_suffix(".txt")
 
 
 def _samples(picture: Path, labels: Path, description: _Description) -> list[Sample]:
@@ -93,8 +94,9 @@ def _description(root: Path) -> _Description:
             except yaml.YAMLError as error:
                 raise ValueError(" ".join(str(error).split())) from error
             if isinstance(settings, dict) and "names" in settings:
-                found.append(_Description(file, _numbered(settings["names"]), settings))
-    if other := next((each for each in found if each.settings != found[0].settings), None):
+                kept = {key: settings[key] for key in (*_SPLITS, "kpt_shape") if key in settings}
+                found.append(_Description(file, _numbered(settings["names"]), kept))
+    if other := next((each for each in found if each != found[0]), None):
         raise DataError(f"both {found[0].file} and {other.file} describe the data; remove one")
     if found:
         return found[0]
@@ -116,32 +118,50 @@ def _numbered(names: list[str] | dict[str, str]) -> dict[int, str]:
     return numbered
 
 
-def _listed_splits(
-    root: Path, description: _Description, pictures: set[Path]
-) -> dict[str, set[Path]]:
-    """Those that the YAML file gives as folders or as lists of pictures."""
-    splits = {}
-    for split in ("train", "val", "test"):
-        entries, members = description.settings.get(split) or [], set()
-        for entry in [entries] if isinstance(entries, str) else entries:
-            place = next(filter(Path.exists, _endings(root, entry)), None)
-            if not entry.endswith(".txt"):
-                members |= {picture for picture in pictures if place in picture.parents}
-                continue
-            if place is None:
-                raise DataError(f"{description.file}: there is no list '{entry}'")
-            for line in read_lines(place):
-                if not (picture := next((p for p in _endings(root, line) if p in pictures), None)):
-                    raise DataError(f"{place}: there is no picture '{line}' under images/")
-                members.add(picture)
-        if members:
-            splits[split] = members
+def _splits(root: Path, description: _Description, pictures: list[Path]) -> dict[str, set[Path]]:
+    """Those that the YAML file gives, and for the other pictures those that their folders name."""
+    listed = {}
+    for split in _SPLITS:
+        entries = description.settings.get(split) or []
+        entries = [entries] if isinstance(entries, str) else entries
+        with reading(description.file):
+            members = {entry: _members(root, entry, set(pictures)) for entry in entries}
+            # Tools name a split that was never made, or not downloaded. Half a split is an error.
+            if lost := [entry for entry, own in members.items() if not own]:
+                if len(lost) < len(members) or (split != "test" and lost[0].endswith(".txt")):
+                    raise ValueError(f"'{lost[0]}' gives no picture under images/")
+            elif members:
+                listed[split] = set.union(*members.values())
     # YOLO's tools demand both, so a data set without splits names the same pictures twice.
-    return {} if splits.get("train") == splits.get("val", ()) else splits
+    if "val" in listed and listed["val"] == listed.get("train"):
+        del listed["val"]
+        listed = listed if "test" in listed else {}
+    splits: dict[str, set[Path]] = defaultdict(set)
+    for picture in set(pictures).difference(*listed.values()):
+        if (split := split_of(picture.parent, root)) != "all" or not listed:
+            splits[split].add(picture)
+    return splits | listed
+
+
+def _members(root: Path, entry: str, pictures: set[Path]) -> set[Path]:
+    """The pictures of a folder or a list that the YAML file names."""
+    if (place := next(filter(Path.exists, _endings(root, entry)), None)) is None:
+        return set()
+    if place.is_dir():
+        return {picture for picture in pictures if place in picture.parents}
+    found = {
+        line: next((p for p in (place.parent / line, *_endings(root, line)) if p in pictures), None)
+        for line in read_lines(place)
+    }
+    if (lost := [line for line, picture in found.items() if not picture]) and any(found.values()):
+        raise DataError(f"{place}: there is no picture '{lost[0]}' under images/")
+    return set(filter(None, found.values()))
 
 
 def _endings(root: Path, given: str) -> list[Path]:
     """From the longest: these paths are often relative to another folder, or another machine's."""
     path = PureWindowsPath(given)
     parts = [part for part in path.parts if part not in ("..", path.anchor)]
-    return [root.joinpath(*parts[start:]) for start in range(len(parts))]
+    # Every split's path may end in "images", which alone would mean all of them.
+    starts = range(len(parts) - (len(parts) > 1 and parts[-1] == "images"))
+    return [root.joinpath(*parts[start:]) for start in starts]
