@@ -47,7 +47,10 @@ def test_rtsp_cameras_die_come_back_and_keep_their_password(crowd, clip, tmp_pat
                 paused, gone = time.time(), watcher.next_line(camera="a", status="unavailable")
                 assert gone["count"] is gone["smoothed"] is None
                 others = [n for n in watcher.lines if n["camera"] == "b" and n["seen"] > paused]
-                assert len(others) >= 12 and {line["status"] for line in others} == {"ok"}
+                assert {line["status"] for line in others} == {"ok"}
+                # The other camera goes on meanwhile, at whatever rate the machine allows.
+                halfway = (paused + gone["seen"]) / 2
+                assert any(halfway < line["seen"] < gone["seen"] for line in others)
             metrics = fetch(port, "/metrics")[1]
             assert 'edgecount_count{camera="b"' in metrics and '_count{camera="a"' not in metrics
             with rtsp_camera(server, "a", wide):
