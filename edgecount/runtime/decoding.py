@@ -86,13 +86,15 @@ def _continued(jpeg: bytes) -> Iterator[Image.Image]:
 
 
 def _deep_colour(image: ImageFile.ImageFile) -> Image.Image:
-    low = Image.open(io.BytesIO(_contents(image)))
+    # The caller's image stays unloaded, or a second reading would find only its high bytes.
+    usual, low = (Image.open(io.BytesIO(_contents(image))) for _ in range(2))
+    usual.seek(image.tell())
     low.seek(image.tell())
-    if (high := np.asarray(image)).max() >= 16:
-        return image
+    if (high := np.asarray(usual)).max() >= 16:
+        return usual
     low.tile = [_with_raw_mode(tile, _LOW_BYTES[_raw_mode(tile)]) for tile in low.tile]
     deep = _to_eight_bits(high.astype(np.uint16) << 8 | np.asarray(low))
-    deep.info = image.info
+    deep.info = usual.info
     return deep
 
 

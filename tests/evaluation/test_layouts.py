@@ -224,6 +224,8 @@ def test_yolos_splits_are_those_that_its_yaml_names(tmp_path, splits):
         (yolo(yaml="names: [a, b]\nval: val.txt"), "'val.txt' gives no picture"),
         (yolo(yaml="names: [a, b]\nval: [images, more]"), "'more' gives no picture"),
         ({"a.jpg": None, "a.xml": VOC, "ImageSets/Main/val.txt": "a\nb"}, "lists 'b'"),
+        (yolo(yaml="names: [a, b]\ntrain: images\ntest: images"), "leads to pictures of 'train'"),
+        ({"a.jpg": None, "Annotations/a.xml": VOC, "Annotations/b/c.xml": VOC}, "in subfolders"),
         (cvat('<skeleton label="bolts"/>'), "it has a skeleton"),
         ({"annotations.xml": "<annotations><track/></annotations>"}, "CVAT for images"),
     ],

@@ -91,6 +91,8 @@ def test_colours_of_12_bits_in_16_are_read_at_their_depth(tmp_path, factor, opti
     tifffile.imwrite(path := tmp_path / "a.tif", colours * factor, photometric="rgb", **options)
     assert np.array_equal(read_picture(path), colours)
     assert np.array_equal(read_picture(path.read_bytes()), colours)
+    with Image.open(path) as image:
+        assert all(np.array_equal(read_picture(image), colours) for _ in range(2))
 
 
 @pytest.mark.parametrize(("factor", "compression"), [(257, None), (16, None), (16, "zlib")])

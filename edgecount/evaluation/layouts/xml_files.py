@@ -34,6 +34,8 @@ def read_voc(root: Path) -> Splits:
     listed, documents = _voc_splits(root), dict(_documents(root, "annotation"))
     if documents and (lost := set().union(*listed.values()) - {file.stem for file in documents}):
         raise DataError(f"{root}: ImageSets/Main lists '{min(lost)}', which has no XML file")
+    if documents and (deep := next(root.glob("Annotations/*/**/*.xml"), None)):
+        raise DataError(f"{deep}: labels in subfolders of Annotations/ are not read; export COCO")
     for labels, annotation in documents.items():
         with reading(labels):
             given = PureWindowsPath(_text(annotation, "filename"))

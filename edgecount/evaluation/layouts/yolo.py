@@ -132,6 +132,8 @@ def _splits(root: Path, description: _Description, pictures: list[Path]) -> dict
                     raise ValueError(f"'{lost[0]}' gives no picture under images/")
             elif members:
                 listed[split] = set.union(*members.values())
+    if listed.get("test", set()) & listed.get("train", set()):
+        raise DataError(f"{description.file}: its 'test' leads to pictures of 'train'")
     # YOLO's tools demand both, so a data set without splits names the same pictures twice.
     if "val" in listed and listed["val"] == listed.get("train"):
         del listed["val"]
