@@ -1,6 +1,7 @@
 """Getting all the pixels out of an opened picture, upright and in 8 bits."""
 
 import io
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -21,7 +22,12 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 # Pillow keeps the high byte of a 16-bit colour. Told the other byte order, it keeps the low one.
-_LOW_BYTES = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
+_LOW_BYTES = {
+    f"{mode};16{order}": f"{mode};16{other}"
+    for mode in ("RGB", "RGBA")
+    for order, other in ("BL", "LB", "NB")
+}
+_PNG_START = b"\x89PNG\r\n\x1a\n"
 _JPEG_END = b"\xff\xd9"
 # Two different continuations of a JPEG's data. The second has restart markers, to resume at.
 _JPEG_FILLERS = (bytes(64), b"".join(b"\xa5" * 64 + bytes([0xFF, 0xD0 + n]) for n in range(8)) * 2)
@@ -33,6 +39,23 @@ def orientation(image: Image.Image) -> int:
         if (found := image.getexif().get(ExifTags.Base.Orientation)) in _TURNS:
             return int(found)
     return 1
+
+
+def is_sideways(image: Image.Image) -> bool:
+    """Whether its `size` is still to be turned. Pillow does that for a TIFF's own tag."""
+    return orientation(image) > 4 and ExifTags.Base.Orientation not in getattr(image, "tag_v2", {})
+
+
+def without_notes(png: bytes) -> bytes | None:
+    """Pillow refuses a PNG for one damaged or very long note. None if it is no PNG with notes."""
+    kept, start = [_PNG_START], len(_PNG_START)
+    while png.startswith(_PNG_START) and start < len(png):
+        chunk = png[start : start + 12 + int.from_bytes(png[start : start + 4], "big")]
+        kind, is_whole = chunk[4:8], zlib.crc32(chunk[4:-4]).to_bytes(4, "big") == chunk[-4:]
+        if not kind[:1].islower() or kind == b"tRNS" or (kind == b"eXIf" and is_whole):
+            kept.append(chunk)
+        start += len(chunk)
+    return bare if len(kept) > 1 and (bare := b"".join(kept)) != png else None
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
@@ -59,7 +82,7 @@ def _decoded(image: Image.Image) -> Image.Image:
         image.info.get("compression") == "raw" or np.asarray(image).max() < 16
     ):
         raise PictureError("its 16-bit colours are in separate planes; save it interleaved")
-    if image.tile and all(_raw_mode(tile) in _LOW_BYTES for tile in image.tile):
+    if image.tile and all(_raw_mode(tile) in _LOW_BYTES for tile in _tiles(image)):
         return _deep_colour(image)
     try:
         image.load()
@@ -90,12 +113,26 @@ def _deep_colour(image: ImageFile.ImageFile) -> Image.Image:
     usual, low = (Image.open(io.BytesIO(_contents(image))) for _ in range(2))
     usual.seek(image.tell())
     low.seek(image.tell())
-    if (high := np.asarray(usual)).max() >= 16:
+    usual.tile = _tiles(usual)
+    if (high := np.asarray(usual))[..., :3].max() >= 16:
         return usual
-    low.tile = [_with_raw_mode(tile, _LOW_BYTES[_raw_mode(tile)]) for tile in low.tile]
-    deep = _to_eight_bits(high.astype(np.uint16) << 8 | np.asarray(low))
+    low.tile = [_with_raw_mode(tile, _LOW_BYTES[_raw_mode(tile)]) for tile in _tiles(low)]
+    values = high.astype(np.uint16) << 8 | np.asarray(low)
+    deep = _to_eight_bits(values[..., :3])
+    if usual.mode == "RGBA":
+        deep.putalpha(_to_eight_bits(values[..., 3]))
     deep.info = usual.info
     return deep
+
+
+def _tiles(image: ImageFile.ImageFile) -> list[Any]:
+    """A 16-bit PPM's are as raw as a TIFF's, though Pillow has a slow reader for them."""
+    return [
+        tile._replace(codec_name="raw", args="RGB;16B")
+        if (tile.codec_name, tile.args) == ("ppm", ("RGB", 65535))
+        else tile
+        for tile in image.tile
+    ]
 
 
 def _contents(image: ImageFile.ImageFile) -> bytes:

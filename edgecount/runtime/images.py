@@ -2,12 +2,13 @@
 
 import io
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import pillow_heif
@@ -62,6 +63,7 @@ _ACCEPTED = (
     "uint8 array of shape (height, width) or (height, width, 3 or 4)"
 )
 _LONGEST_PATH, _LONGEST_REASON = 1000, 200
+_Read = TypeVar("_Read")
 
 pillow_heif.register_heif_opener(thumbnails=False)
 # Pillow warns below our own limit, and about metadata that we do not use. A filter around each
@@ -79,6 +81,11 @@ def find_pictures(folder: Path, or_videos: bool = False) -> list[Path]:
         and not any(map(_is_hidden, path.relative_to(folder).parts))
         and not path.is_dir()
     )
+
+
+def time_order(path: Path) -> str:
+    """A key that sorts frames by their names, with 9 before 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def _is_hidden(name: str) -> bool:
@@ -133,8 +140,7 @@ def read_pixels(picture: Picture, *, bgr: bool = False) -> Pixels:
     """`read_picture`, except that an RGB array stays one."""
     if isinstance(picture, np.ndarray):
         return _from_array(picture, bgr)
-    with _opened(picture) as image:
-        return _upright_rgb(image)
+    return _read(picture, _upright_rgb)
 
 
 def _from_array(array: NDArray[Any], bgr: bool) -> Pixels:
@@ -156,10 +162,34 @@ def _from_array(array: NDArray[Any], bgr: bool) -> Pixels:
 
 def upright_size(path: Path) -> tuple[int, int]:
     """(width, height) as `read_picture` would give it, without decoding the pixels."""
-    with _opened(path) as image:
-        sideways = decoding.orientation(image) > 4
-        # Pillow gives a TIFF's size upright already.
-        return (image.height, image.width) if sideways and image.format != "TIFF" else image.size
+    return _read(
+        path, lambda image: image.size[::-1] if decoding.is_sideways(image) else image.size
+    )
+
+
+def _read(picture: Any, read: Callable[[Image.Image], _Read]) -> _Read:
+    try:
+        with _opened(picture) as image:
+            return read(image)
+    except UndecodableError:
+        with suppress(OSError, ValueError):
+            if bare := decoding.without_notes(_png_bytes(picture)):
+                with _opened(bare) as image:
+                    return read(image)
+        raise
+
+
+def _png_bytes(picture: Any) -> bytes:
+    """Nothing for what is no PNG, which may be a video of gigabytes."""
+    if isinstance(picture, str | os.PathLike):
+        if not Path(picture).is_file():
+            return b""
+        with Path(picture).open("rb") as file:
+            return _png_bytes(file)
+    if isinstance(picture, Image.Image) or not hasattr(picture, "seek"):
+        return bytes(picture) if isinstance(picture, bytes | bytearray | memoryview) else b""
+    picture.seek(0)
+    return start + picture.read() if (start := picture.read(4)) == b"\x89PNG" else b""
 
 
 @contextmanager

@@ -1,9 +1,10 @@
+import io
 from contextlib import suppress
 
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from edgecount.runtime.errors import PictureError
 from edgecount.runtime.images import find_pictures, read_picture, upright_size
@@ -93,6 +94,36 @@ def test_colours_of_12_bits_in_16_are_read_at_their_depth(tmp_path, factor, opti
     assert np.array_equal(read_picture(path.read_bytes()), colours)
     with Image.open(path) as image:
         assert all(np.array_equal(read_picture(image), colours) for _ in range(2))
+
+
+@pytest.mark.parametrize("factor", [16, 257])
+def test_so_are_those_with_alpha_and_those_of_a_ppm(tmp_path, factor):
+    colours = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint16)
+    ppm = b"P6 8 6 65535\n" + (colours * factor).astype(">u2").tobytes()
+    assert np.array_equal(read_picture(ppm), colours)
+    opaque = np.dstack([colours * factor, np.full((6, 8), 65535, np.uint16)])
+    tifffile.imwrite(path := tmp_path / "a.tif", opaque, photometric="rgb", extrasamples=[2])
+    assert np.array_equal(read_picture(path), colours)
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+def test_a_damaged_or_long_note_stops_no_png(tmp_path, is_long):
+    notes, exif = PngImagePlugin.PngInfo(), Image.Exif()
+    notes.add_text("note", "abc" * (10**6 if is_long else 1), zip=is_long)
+    exif[274] = 6
+    Image.fromarray(RGB).save(path := tmp_path / "a.png", pnginfo=notes, exif=exif)
+    path.write_bytes(png := path.read_bytes().replace(b"abc", b"abd"))
+    assert upright_size(path) == (4, 6)
+    for picture in (path, png, io.BytesIO(png)):
+        assert np.array_equal(read_picture(picture), np.rot90(RGB, -1))
+    with pytest.raises(PictureError):
+        read_picture(png[:-40])
+
+
+@pytest.mark.parametrize("tag", [(274, "H", 1, 6), (700, "B", 20, b'tiff:Orientation="6"')])
+def test_a_turned_tiff_has_the_size_of_its_pixels(tmp_path, tag):
+    tifffile.imwrite(path := tmp_path / "a.tif", RGB, extratags=[tag])
+    assert upright_size(path) == read_picture(path).size == (4, 6)
 
 
 @pytest.mark.parametrize(("factor", "compression"), [(257, None), (16, None), (16, "zlib")])

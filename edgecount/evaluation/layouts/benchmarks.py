@@ -4,8 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
 
 from edgecount.evaluation.layouts.reading import (
     pictures_by_stem,
@@ -129,6 +127,9 @@ def _picture(pictures: dict[str, Path], stem: str, root: Path) -> Path:
 
 
 def _matlab(path: Path) -> Any:
+    # It comes with [eval], which `label` can do without.
+    from scipy.io.matlab import MatReadError, loadmat
+
     try:
         with path.open("rb") as file:
             return loadmat(file)

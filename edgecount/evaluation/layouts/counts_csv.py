@@ -29,6 +29,10 @@ def read_counts_csv(root: Path) -> Splits:
                     f"line {line}: the count '{row['count']}' must be a number from 0 up, without "
                     "a thousands separator or three decimals that look like one"
                 )
+            if row.get("may_be_low", "").lower() in ("true", "1", "yes"):
+                raise ValueError(
+                    f"line {line}: its count is marked may_be_low; correct it, and put false"
+                )
             count = float(row["count"].replace(",", "."))
             picture, name = _picture(path, row["image"]), class_key(row.get("class", ""))
             if count and not name and has_classes:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecount.runtime.errors import DataError, first_line
-from edgecount.runtime.images import find_pictures, upright_size
+from edgecount.runtime.images import PICTURE_SUFFIXES, find_pictures, upright_size
 
 _SPLIT_NAME = re.compile(r"(train|val|test)(ing|id|idation)?(\d{4}|_data)?", re.IGNORECASE)
 
@@ -95,6 +95,15 @@ def first_picture(labels: Path, names: list[str]) -> Path:
     for name in names:
         if (path := relative_picture(labels, name)).is_file():
             return path
+    # CVAT names a video's frames without a suffix, as do many VOC files their pictures.
+    for name in (n for n in names if Path(n).suffix.lower() not in PICTURE_SUFFIXES):
+        suffixes = (form for suffix in PICTURE_SUFFIXES for form in (suffix, suffix.upper()))
+        paths = filter(Path.is_file, (relative_picture(labels, name + s) for s in suffixes))
+        # Where case is ignored, two spellings find one file.
+        if found := list({path.name.lower(): path for path in paths}.values()):
+            if len(found) > 1:
+                raise ValueError(f"'{name}' may be {found[0].name} or {found[1].name}; remove one")
+            return found[0]
     name = PureWindowsPath(names[0]).name
     raise ValueError(f"the picture '{name}' is neither beside it nor in an images folder")
 

@@ -64,10 +64,13 @@ def read_voc(root: Path) -> Splits:
 def _voc_splits(root: Path) -> dict[str, set[str]]:
     """The pictures' names without their suffixes."""
     lists = {file.stem: file for file in root.glob("ImageSets/Main/*.txt")}
-    named = {split_named(stem): file for stem, file in lists.items()}
+    named: dict[str, Path] = {}
+    for stem, file in sorted(lists.items()):
+        if (split := split_named(stem)) and named.setdefault(split, file) != file:
+            raise DataError(f"both {named[split]} and {file} list the split {split}; remove one")
     if "trainval" in lists and "val" not in named:
         named.setdefault("train", lists["trainval"])
-    return {split: set(read_lines(file)) for split, file in named.items() if split}
+    return {split: set(read_lines(file)) for split, file in named.items()}
 
 
 def read_cvat(root: Path) -> Splits:
@@ -130,7 +133,7 @@ def _looks_like_labels(file: Path) -> bool:
     """Another program's XML file need not be readable."""
     return (
         "annotations" in (file.stem, file.parent.name.lower())
-        or any(file.with_suffix(suffix).exists() for suffix in PICTURE_SUFFIXES)
+        or any(file.with_suffix(f).exists() for s in PICTURE_SUFFIXES for f in (s, s.upper()))
         or b"<annotation" in file.read_bytes()
     )
 

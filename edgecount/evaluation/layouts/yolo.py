@@ -6,7 +6,6 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
-import yaml
 
 from edgecount.evaluation.layouts.collecting import Collection, bounds, box_samples, class_name
 from edgecount.evaluation.layouts.reading import read_lines, read_text, reading, split_of
@@ -45,9 +44,10 @@ def read_yolo(root: Path) -> Splits:
     description, found = _description(root), Collection()
     if unused := texts - set(labels.values()):
         raise DataError(f"{min(unused)}: there is no picture of this name under images/")
-    for split, pictures in _splits(root, description, list(labels)).items():
+    labelled = {picture for picture, file in labels.items() if file in texts}
+    for split, pictures in _splits(root, description, set(labels), labelled).items():
         # A test split often comes without its labels, which does not make its pictures empty.
-        if any(labels[picture] in texts for picture in pictures):
+        if pictures & labelled:
             for picture in sorted(pictures):
                 found.add(labels[picture], split, _samples(picture, labels[picture], description))
     return found.splits
@@ -85,6 +85,9 @@ def _box(values: list[float]) -> Any:
 
 
 def _description(root: Path) -> _Description:
+    # It comes with [eval], which `label` can do without.
+    import yaml
+
     found = []
     for file in sorted([*root.glob("[!.]*.yaml"), *root.glob("[!.]*.yml")]):
         with reading(file):
@@ -118,18 +121,24 @@ def _numbered(names: list[str] | dict[str, str]) -> dict[int, str]:
     return numbered
 
 
-def _splits(root: Path, description: _Description, pictures: list[Path]) -> dict[str, set[Path]]:
+def _splits(
+    root: Path, description: _Description, pictures: set[Path], labelled: set[Path]
+) -> dict[str, set[Path]]:
     """Those that the YAML file gives, and for the other pictures those that their folders name."""
-    listed = {}
+    listed, absent, below = {}, [], defaultdict(set)
+    for picture in pictures:
+        for folder in picture.parents:
+            below[folder].add(picture)
     for split in _SPLITS:
         entries = description.settings.get(split) or []
         entries = [entries] if isinstance(entries, str) else entries
         with reading(description.file):
-            members = {entry: _members(root, entry, set(pictures)) for entry in entries}
+            members = {entry: _members(root, entry, pictures, below) for entry in entries}
             # Tools name a split that was never made, or not downloaded. Half a split is an error.
             if lost := [entry for entry, own in members.items() if not own]:
                 if len(lost) < len(members) or (split != "test" and lost[0].endswith(".txt")):
                     raise ValueError(f"'{lost[0]}' gives no picture under images/")
+                absent += lost
             elif members:
                 listed[split] = set.union(*members.values())
     if listed.get("test", set()) & listed.get("train", set()):
@@ -139,18 +148,24 @@ def _splits(root: Path, description: _Description, pictures: list[Path]) -> dict
         del listed["val"]
         listed = listed if "test" in listed else {}
     splits: dict[str, set[Path]] = defaultdict(set)
-    for picture in set(pictures).difference(*listed.values()):
+    for picture in sorted(pictures.difference(*listed.values())):
         if (split := split_of(picture.parent, root)) != "all" or not listed:
             splits[split].add(picture)
+        elif absent and picture in labelled:
+            raise DataError(
+                f"{description.file}: '{absent[0]}' gives no picture, and {picture} is in no split"
+            )
     return splits | listed
 
 
-def _members(root: Path, entry: str, pictures: set[Path]) -> set[Path]:
+def _members(
+    root: Path, entry: str, pictures: set[Path], below: dict[Path, set[Path]]
+) -> set[Path]:
     """The pictures of a folder or a list that the YAML file names."""
     if (place := next(filter(Path.exists, _endings(root, entry)), None)) is None:
         return set()
     if place.is_dir():
-        return {picture for picture in pictures if place in picture.parents}
+        return below[place]
     found = {
         line: next((p for p in (place.parent / line, *_endings(root, line)) if p in pictures), None)
         for line in read_lines(place)
