@@ -1,15 +1,17 @@
+import os
 import re
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from PIL import Image
 
 from edgecount.cli.count_table import print_counts
 from edgecount.cli.options import (
     BackendName,
     BundlePath,
     ClassNames,
-    LineFormat,
     PrecisionName,
     Scale,
     Threshold,
@@ -22,15 +24,23 @@ from edgecount.cli.terminal import (
     report_error,
 )
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.coco import Suggestions
 from edgecount.runtime.counter import Counter
-from edgecount.runtime.drawing import format_count
+from edgecount.runtime.drawing import draw_layers, format_count
 from edgecount.runtime.errors import NonFiniteError, PictureError, UsageError
 from edgecount.runtime.files import replacing
-from edgecount.runtime.images import Pixels, as_image, require_pictures
+from edgecount.runtime.images import as_image, require_pictures
 from edgecount.runtime.results import Result
 from edgecount.runtime.text import csv_line
 
 _CSV_COLUMNS = ("source", "class", "count", "width", "height", "backend", "precision", "may_be_low")
+
+
+class CountFormat(str, Enum):
+    table = "table"
+    jsonl = "jsonl"
+    csv = "csv"
+    coco = "coco"
 
 
 def count(
@@ -39,7 +49,7 @@ def count(
     classes: ClassNames = None,
     backend: BackendName = None,
     precision: PrecisionName = None,
-    output_format: Annotated[LineFormat, typer.Option("--format")] = LineFormat.table,
+    output_format: Annotated[CountFormat, typer.Option("--format")] = CountFormat.table,
     draw: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each picture with what was found.")
     ] = None,
@@ -52,7 +62,8 @@ def count(
 ) -> None:
     """Count in pictures and folders of pictures."""
     opened = Bundle.open(bundle)
-    names = list(dict.fromkeys(opened.find_class(n).name for n in split_list(classes))) or None
+    names = list(dict.fromkeys(opened.find_class(n).name for n in split_list(classes)))
+    names = names or opened.classes
     paths, failed = _gather(inputs, draw)
     drawings = _Drawings(draw, paths) if draw else None
     with Counter(
@@ -65,15 +76,22 @@ def count(
         progress=PROGRESS,
     ) as counter:
         notify(f"Counting with {counter}")
-        printer = _Printer(output_format)
+        is_coco = output_format is CountFormat.coco
+        printer = _CocoPrinter(names, inputs) if is_coco else _Printer(output_format)
         try:
             prepared = counter.prepare_ahead(paths)
             for path, tiles in zip(PROGRESS.track("Counting", paths), prepared, strict=True):
                 try:
+                    layers = []
                     for result in counter.results(tiles.result(), names):
                         printer.add(path, result)
                         if drawings:
-                            drawings.write(path, tiles.result().picture, result)
+                            layers.append(result.layer())
+                    if drawings:
+                        # A heat map can show one class only.
+                        name, heat = ("all", None) if names[1:] else (names[0], result.density)
+                        picture = as_image(tiles.result().picture)
+                        drawings.write(path, name, draw_layers(picture, layers, heat))
                 except (PictureError, NonFiniteError) as error:
                     report_error(f"{path}: {str(error).removeprefix(f'{path}: ')}")
                     failed = True
@@ -104,17 +122,17 @@ def _gather(inputs: list[Path], draw: Path | None) -> tuple[list[Path], bool]:
 class _Printer:
     """Prints lines as they come; a table has to wait for its last row."""
 
-    def __init__(self, output_format: LineFormat) -> None:
+    def __init__(self, output_format: CountFormat) -> None:
         self._format = output_format
         self._table: list[tuple[tuple[str, ...], bool]] = []
-        if output_format is LineFormat.csv:
+        if output_format is CountFormat.csv:
             _print_csv(_CSV_COLUMNS)
 
     def add(self, path: Path, result: Result) -> None:
         line = {"source": str(path), **result.to_dict()}
-        if self._format is LineFormat.jsonl:
+        if self._format is CountFormat.jsonl:
             print_json(line)
-        elif self._format is LineFormat.csv:
+        elif self._format is CountFormat.csv:
             line["may_be_low"] = "true" if result.may_be_low else "false"
             _print_csv(tuple(line[column] for column in _CSV_COLUMNS))
         else:
@@ -124,6 +142,25 @@ class _Printer:
     def finish(self) -> None:
         if self._table:
             print_counts(("source", "class", "count"), self._table)
+
+
+class _CocoPrinter:
+    """Names the pictures from the folder that holds all inputs, as tools are given them."""
+
+    def __init__(self, classes: list[str], inputs: list[Path]) -> None:
+        folders = [_absolute(path if path.is_dir() else path.parent) for path in inputs]
+        self._suggestions = Suggestions(classes, Path(os.path.commonpath(folders)))
+
+    def add(self, path: Path, result: Result) -> None:
+        self._suggestions.add(_absolute(path), result)
+
+    def finish(self) -> None:
+        print_json(self._suggestions.to_dict())
+
+
+def _absolute(path: Path) -> Path:
+    """Without "..", but a link keeps its name."""
+    return Path(os.path.normpath(path.absolute()))
 
 
 def _print_csv(cells: tuple[Any, ...]) -> None:
@@ -140,12 +177,12 @@ class _Drawings:
         self._taken = {path.name.casefold() for path in resolved if path.parent == self._folder}
         self._repeats: dict[str, int] = {}
 
-    def write(self, source: Path, picture: Pixels, result: Result) -> None:
-        stem = source.stem[:50] + "." + re.sub(r"[^\w-]+", "_", result.class_name)[:20]
+    def write(self, source: Path, class_name: str, drawing: Image.Image) -> None:
+        stem = source.stem[:50] + "." + re.sub(r"[^\w-]+", "_", class_name)[:20]
         name = f"{stem}.jpg"
         while name.casefold() in self._taken:
             self._repeats[stem] = self._repeats.get(stem, 1) + 1
             name = f"{stem}.{self._repeats[stem]}.jpg"
         self._taken.add(name.casefold())
         with replacing(self._folder / name) as temporary:
-            result.draw(as_image(picture)).save(temporary, "JPEG", quality=90)
+            drawing.save(temporary, "JPEG", quality=90)

@@ -33,10 +33,14 @@ ClassNames = Annotated[
     list[str] | None,
     typer.Option("--class", metavar="NAME", help="Default: all of the bundle's classes."),
 ]
+LabelledClasses = Annotated[
+    list[str] | None,
+    typer.Option("--class", metavar="NAME", help="Default: every class of the labels."),
+]
 Threshold = Annotated[float | None, typer.Option(help="CLTR: the least score of a head.")]
 Scale = Annotated[
     float | None,
-    typer.Option(help="CLTR or a student: resize pictures by this; below 1 for large heads."),
+    typer.Option(help="Resize pictures by this: above 1 for small objects, below for large heads."),
 ]
 SourceModel = Annotated[
     str | None,
@@ -44,6 +48,10 @@ SourceModel = Annotated[
 ]
 Backgrounds = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Pictures that hold nothing to count.")
+]
+Port = Annotated[int, typer.Option(min=1, max=65_535, help="The port to listen on.")]
+Address = Annotated[
+    str, typer.Option(metavar="IP", help="Any other than loopback needs EDGECOUNT_TOKEN to be set.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 

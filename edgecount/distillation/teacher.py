@@ -13,6 +13,7 @@ from safetensors.numpy import load_file, save
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.files import file_sha256, write_atomically
 from edgecount.runtime.images import read_picture
+from edgecount.runtime.peaks import pooled
 from edgecount.runtime.results import Result
 from edgecount.training.student.examples import Example, Marks, marks_of
 
@@ -79,8 +80,7 @@ def _marks(result: Result, number: int) -> Marks:
     density, parts = result.density, []
     cell_size = np.divide((result.width, result.height), density.shape[::-1])
     for factor in (max(min(density.shape) // _MAP_ROWS, 1), _FAINT_FACTOR):
-        starts = [np.arange(0, side, factor) for side in density.shape]
-        density = np.add.reduceat(np.add.reduceat(density, starts[0]), starts[1], axis=1)
+        density = pooled(density, factor)
         rows, columns = np.nonzero(density > _LEAST_CELL)
         cell_size = cell_size * factor
         centres = (np.c_[columns, rows] + 0.5) * cell_size

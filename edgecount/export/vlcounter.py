@@ -28,7 +28,7 @@ from edgecount.models.vlcounter.head import (
 from edgecount.models.vlcounter.image_tower import GRID, Block, ImageTower
 from edgecount.models.vlcounter.network import VLCounter
 from edgecount.runtime.families.base import Pipeline
-from edgecount.runtime.families.vlcounter import WINDOW
+from edgecount.runtime.families.windows import WINDOW
 
 _PATCHES = GRID * GRID
 _MERGED = _PATCHES // 4

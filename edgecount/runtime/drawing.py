@@ -1,4 +1,7 @@
-"""A result drawn over its picture."""
+"""Results drawn over their picture."""
+
+from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +11,20 @@ from PIL import Image, ImageDraw, ImageFont
 _HEAT = np.array([(40, 0, 140, 0), (210, 30, 90, 150), (255, 150, 0, 200), (255, 255, 160, 230)])
 # The hottest colour needs at least this density, so that noise on an empty picture stays unseen.
 _LEAST_PEAK = 0.002
+CLASS_COLOURS = (
+    *("#ff2d55", "#00c8ff", "#ffd60a", "#30d158", "#bf5af2"),
+    *("#ff9f0a", "#ffb3d9", "#4060ff", "#a2845e", "#b4ffe6"),
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One class."""
+
+    label: str
+    count: float
+    points: NDArray[np.float32]
+    """(points, 3): x, y and score."""
 
 
 def format_count(count: float) -> str:
@@ -20,25 +37,33 @@ def points_as_lists(points: NDArray[np.float32]) -> list[list[float]]:
     return [[round(x, 2), round(y, 2), round(score, 4)] for x, y, score in points.tolist()]
 
 
-def draw_counts(
-    image: Image.Image,
-    label: str,
-    points: NDArray[np.float32] | None,
-    density: NDArray[np.float32] | None,
+def draw_layers(
+    image: Image.Image, layers: list[Layer], density: NDArray[np.float32] | None = None
 ) -> Image.Image:
-    """A copy of the upright RGB picture with a heat map, the points and the label."""
+    """A copy of the upright RGB picture with a heat map, the points and their legend.
+
+    Of more classes than there are colours, those with the highest counts are drawn.
+    """
     canvas = image.copy()
     if density is not None:
         heat = _heat_map(density).resize(canvas.size, Image.Resampling.BILINEAR)
         canvas.paste(heat, mask=heat)
-    pen = ImageDraw.Draw(canvas)
-    radius = max(2, round(max(canvas.size) / 300))
-    for x, y, _ in () if points is None else points:
-        pen.ellipse((x - radius, y - radius, x + radius, y + radius), "#ff2d55", "white")
-    font = ImageFont.load_default(max(12, min(canvas.size) // 18))
-    _, _, right, bottom = pen.textbbox((6, 4), label, font)
-    pen.rectangle((0, 0, right + 6, bottom + 6), "black")
-    pen.text((6, 4), label, "white", font)
+    legend = []
+    if (left_out := len(layers) - len(CLASS_COLOURS)) > 0:
+        layers = sorted(layers, key=lambda layer: -layer.count)[: len(CLASS_COLOURS)]
+        legend = [(f"{left_out} more not drawn", "white")]
+    coloured = list(zip(layers, cycle(CLASS_COLOURS)))
+    pen, radius = ImageDraw.Draw(canvas), max(2, round(max(canvas.size) / 300))
+    for layer, colour in coloured:
+        for x, y, _ in layer.points:
+            pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour, "white")
+    legend[:0] = [(each.label, colour if layers[1:] else "white") for each, colour in coloured]
+    font, top = ImageFont.load_default(max(12, min(canvas.size) // (15 + 3 * len(legend)))), 0.0
+    for label, colour in legend:
+        _, _, right, bottom = pen.textbbox((6, top + 4), label, font)
+        pen.rectangle((0, top, right + 6, bottom + 6), "black")
+        pen.text((6, top + 4), label, colour, font)
+        top = bottom + 6
     return canvas
 
 

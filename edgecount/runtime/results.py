@@ -9,14 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edgecount.runtime.drawing import draw_counts, format_count, points_as_lists
+from edgecount.runtime.drawing import Layer, draw_layers, format_count, points_as_lists
 from edgecount.runtime.errors import PictureError
 from edgecount.runtime.images import Picture, read_picture
+from edgecount.runtime.peaks import Map, highest_peaks, pooled
 from edgecount.runtime.polygons import Box, Corners, Region, checked_polygon
 
 MAY_BE_LOW = "the count may be low: part of the picture is too crowded for the model"
 
-Map = NDArray[np.float32]
+# A map with a cell for each pixel has more ripples than objects.
+_FINE_MAP_SIDE, _FINE_MAP_POOLING = 384, 4
 _Self = TypeVar("_Self", bound="Result")
 
 
@@ -93,9 +95,28 @@ class Result(Found):
                 f"the picture has {image.width}x{image.height} pixels, "
                 f"but the counted one had {self.width}x{self.height}"
             )
-        label = f"{self.class_name}: {format_count(self.count)}" + " or more" * self.may_be_low
         density = self.make_density() if self.make_density else None
-        return draw_counts(image, label, self.points, density)
+        return draw_layers(image, [self.layer()], density)
+
+    def layer(self) -> Layer:
+        """Its part of a drawing."""
+        label = f"{self.class_name}: {format_count(self.count)}" + " or more" * self.may_be_low
+        return Layer(label, self.count, self.locate())
+
+    def locate(self) -> NDArray[np.float32]:
+        """`points`, or else as many of the density's highest peaks as the count, in that form.
+
+        There are fewer where objects merge into one peak.
+        """
+        if self.points is not None or self.make_density is None:
+            return self.require_points()
+        if self.count < 0.5:
+            return np.zeros((0, 3), np.float32)
+        density = self.make_density()
+        factor = _FINE_MAP_POOLING if min(density.shape) >= _FINE_MAP_SIDE else 1
+        peaks = highest_peaks(pooled(density, factor), round(self.count))
+        peaks[:, :2] *= factor * np.divide((self.width, self.height), density.shape[::-1])
+        return peaks
 
     def within(self: _Self, polygon: Corners) -> _Self:
         """The part inside a polygon. Its corners are (x, y) from (0, 0), top left, to (1, 1)."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from edgecount.runtime.errors import DataError, first_line
-from edgecount.runtime.families.vlcounter import WINDOW
+from edgecount.runtime.families.windows import WINDOW
 from edgecount.runtime.images import find_pictures
 from edgecount.runtime.manifest import class_key
 from edgecount.training.augment import Random, background_picture, plain_picture

@@ -3,12 +3,16 @@ import io
 import shutil
 
 import numpy as np
-from PIL import Image
+import pytest
+from PIL import Image, ImageColor
 
 from edgecount import Counter
+from edgecount.evaluation.layouts import read_dataset
 from edgecount.runtime import diagnosis
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.drawing import CLASS_COLOURS
 from edgecount.runtime.families.base import Overrides
+from edgecount.runtime.results import Result
 from tests.support import run_in_process_of_its_own
 
 WORKSTATION_ONLY = [
@@ -125,6 +129,55 @@ def test_drawings_mark_the_points_and_overwrite_no_other(edgecount, crowd, photo
     x, y, _ = max(lines[0]["points"], key=lambda point: point[1])
     red, green, _ = Image.open(drawn / "photo.people.jpg").getpixel((int(x), int(y)))
     assert red > green + 40
+
+
+@pytest.mark.parametrize("model", ["crowd", "small"])
+def test_suggestions_come_back_as_the_points(edgecount, model, photo, tmp_path, request):
+    bundle, site = request.getfixturevalue(model), tmp_path / "site"
+    for name in ("a", "b"):
+        (site / name).mkdir(parents=True)
+        shutil.copy(photo, site / name)
+    outcome = edgecount("count", bundle, site, site / "a" / ".." / "b", "--format", "coco")
+    assert [i["file_name"] for i in outcome.lines[0]["images"]] == ["a/photo.png", "b/photo.png"]
+    (site / "suggestions.json").write_text(outcome.out)
+    assert "no truth until corrected" in edgecount("eval", bundle, site).err
+    with Counter(bundle) as counter:
+        results = counter.count_all(photo)
+    for sample in read_dataset(site).splits["all"]:
+        np.testing.assert_allclose(sample.points, results[sample.name].locate()[:, :2], atol=0.02)
+
+
+def test_a_densitys_peaks_are_its_objects():
+    centres, (y, x) = np.array([[50.0, 60], [300, 200.5], [322, 204]]), np.mgrid[:384, :512] + 0.5
+    blobs = [np.exp(-((x - cx) ** 2 + (y - cy) ** 2) / 50) for cx, cy in centres]
+    density = sum(blob / blob.sum() for blob in blobs).astype(np.float32)
+    where = {"class_name": "a", "width": 1024, "height": 768, "backend": "", "precision": ""}
+    result = Result(3.2, make_density=lambda: density, **where)
+    np.testing.assert_allclose(sorted(result.locate()[:, :2].tolist()), 2 * centres, atol=0.5)
+    assert result.points is None and len(result.within([(0, 0), (0.5, 0), (0, 1)]).locate()) == 1
+
+
+def test_all_classes_share_one_drawing(edgecount, small, photo, tmp_path):
+    edgecount("count", small, photo, "--draw", tmp_path / "drawn")
+    (drawing,) = (tmp_path / "drawn").iterdir()
+    pixels = np.asarray(Image.open(drawing), int)
+    assert drawing.name == "photo.all.jpg"
+    for colour in map(ImageColor.getrgb, CLASS_COLOURS[:2]):
+        near = (
+            np.abs(each - colour).sum(axis=2) < 150
+            for each in (pixels, np.asarray(Image.open(photo), int))
+        )
+        assert (next(near) & ~next(near)).sum() > 30
+
+
+def test_vlcounter_counts_at_a_larger_scale(edgecount, small, photo):
+    with Counter(small, scale=1.5) as counter:
+        result = counter.count(photo, "cars")
+    assert result.density.shape == (576, 768)
+    for command in ("count", "watch"):
+        line = edgecount(command, small, photo, "--scale=1.5", "--class=cars", "--format=jsonl")
+        assert line.lines[0]["count"] == pytest.approx(result.count)
+    edgecount("count", small, photo, "--scale", 0.5).assert_refused("from 1.0 to 4.0", status=2)
 
 
 def test_doctor(edgecount, monkeypatch):

@@ -134,7 +134,11 @@ LAYOUTS = [
         "".join(f"1.0 {x / 100} {y / 60} 0.06 {8 / 60} 0.9 0.9 2\n" for x, y in POINTS),
         "names: [nuts, bolts]\nkpt_shape: [1, 3]\ntrain: images\nval: images",
     )),
+    ("COCO", "all", "bolts", True, coco(annotations=[
+        entry | {"image_id": "7", "category_id": "3", "ignore": 0} for entry in COCO["annotations"]
+    ])),
     ("Pascal VOC", "all", "bolts", True, {"a.jpg": None, "a.xml": VOC}),
+    ("Pascal VOC", "all", "bolts", True, {"a.PNG": None, "a.xml": VOC.replace("a.jpg", "a")}),
     ("Pascal VOC", "val", "bolts", True, {
         "JPEGImages/a.jpg": None, "Annotations/a.xml": VOC, "ImageSets/Main/val.txt": "a\n",
     }),
@@ -213,6 +217,20 @@ def test_yolos_splits_are_those_that_its_yaml_names(tmp_path, splits):
         (coco(images=COCO["images"] * 2), "the same id"),
         (coco(images=[*COCO["images"], {"id": 8, "file_name": "a.jpg"}]), "labelled twice"),
         (coco(annotations=[COCO["annotations"][0] | {"iscrowd": 1}]), 'set "iscrowd" to 0'),
+        (coco(annotations=[COCO["annotations"][0] | {"ignore": True}]), "marked 'ignore'"),
+        ({"a.jpg": None, "counts.csv": "image,count,may_be_low\na.jpg,3,TRUE"}, "marked may_be"),
+        ({"a.png": None, "a.bmp": None, "a.xml": VOC.replace("a.jpg", "a")}, "may be a.* or a"),
+        (
+            {"a.jpg": None, "a.xml": VOC, "ImageSets/Main/val.txt": "a"}
+            | {"ImageSets/Main/valid.txt": ""},
+            "both .*val.txt and .*valid.txt",
+        ),
+        (
+            {f"images/{name}/a.jpg": None for name in "xy"}
+            | {f"labels/{name}/a.txt": YOLO for name in "xy"}
+            | {"data.yaml": "names: [a, b]\ntrain: images/x\nval: images/z"},
+            "'images/z' gives no picture, and .*y/a.jpg is in no split",
+        ),
         (drawn() | {"counts.csv": "image,count\na.jpg,3"}, "as LabelMe and as counts.csv"),
         (drawn((" ", POINTS)), "a class has no name"),
         (drawn(("bolts", [])), "a shape has no points"),

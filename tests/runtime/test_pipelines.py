@@ -12,6 +12,7 @@ from edgecount.runtime.errors import PictureError
 from edgecount.runtime.families import cltr, vlcounter
 from edgecount.runtime.families.cltr import CltrPipeline
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
+from edgecount.runtime.polygons import Region
 from edgecount.runtime.results import Found
 from tests.support import assert_close
 
@@ -131,11 +132,19 @@ def brightness(inputs):
     return {"density": inputs["tiles"][..., 0].astype(np.float32) * 60}
 
 
-@given(st.integers(50, 900), st.integers(50, 900))
-def test_vlcounter_windows_blend_back_into_the_picture(width, height):
-    image, pipeline = noise(width, height), VLCounterPipeline()
+SCALED_SIZES = st.tuples(st.integers(50, 900), st.integers(50, 900), st.just(1)) | st.tuples(
+    st.integers(300, 700), st.integers(300, 700), st.sampled_from([1.125, 2, 2.5])
+)
+
+
+@given(SCALED_SIZES)
+def test_vlcounter_windows_blend_back_into_the_picture(case):
+    width, height, scale = case
+    image, pipeline = noise(width, height), VLCounterPipeline(scale=scale)
     size = pipeline.resized_size(image.size)
-    assert min(size) == 384 and max(size) % 16 == 0 and (size[0] - size[1]) * (width - height) >= 0
+    assert min(size) == 384 * scale and max(size) % 16 == 0
+    assert (size[0] - size[1]) * (width - height) >= 0
+    assert len(pipeline.cut(image).origins) == pipeline.tile_count(image.size)
     found = count(pipeline, image, brightness)
     assert_close(
         found.density, np.asarray(image.resize(size, Image.Resampling.BILINEAR))[..., 0], 1e-3
@@ -156,14 +165,17 @@ def test_later_windows_weigh_more_along_either_side(size):
     assert along[::128].tolist() == [1, 1.5, 1 / 4 + 2 / 4 + 4 / 2, 3, 4]
 
 
-@given(st.integers(50, 900), st.integers(50, 900))
-def test_coarse_windows_count_and_blend_as_the_networks_own_enlargement_does(width, height):
-    tiles = VLCounterPipeline().cut(noise(width, height))
+@given(SCALED_SIZES)
+def test_coarse_windows_count_and_blend_as_the_networks_own_enlargement_does(case):
+    tiles = VLCounterPipeline(scale=case[2]).cut(noise(*case[:2]))
     coarse = torch.rand(len(tiles.origins), 2, 48, 48, generator=torch.manual_seed(0))
     enlarged = VLCounterPipeline().decode(tiles, {"density": to_window(coarse)[:, 1].numpy()})
     found = VLCounterPipeline(classes_per_pass=8).decode(tiles, {"density": coarse.numpy()}, 1)
     assert found.count == pytest.approx(enlarged.count, rel=1e-5)
     assert_close(found.density, enlarged.density, 1e-6)
+    corner = Region([[(0, 0), (0.7, 0), (0, 0.4)]])
+    inside = found.density.sum(where=corner.mask(*found.density.shape[::-1]), dtype=float)
+    assert found.count_in(corner) == pytest.approx(inside, rel=1e-5)
 
 
 def test_a_class_loses_the_places_where_it_is_behind_but_less_among_many():

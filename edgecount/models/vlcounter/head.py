@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from edgecount.models.vlcounter.image_tower import GRID, TEXT_WIDTH, TowerOutput, unit
-from edgecount.runtime.families.vlcounter import WINDOW, gaussian_blur
+from edgecount.runtime.families.vlcounter import gaussian_blur
+from edgecount.runtime.families.windows import WINDOW
 
 CHANNELS = 64
 GROUPS = 8

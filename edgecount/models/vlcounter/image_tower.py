@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from edgecount.models.layers import PackedAttention
-from edgecount.runtime.families.vlcounter import PATCH, WINDOW
+from edgecount.runtime.families.vlcounter import PATCH
+from edgecount.runtime.families.windows import WINDOW
 
 GRID = WINDOW // PATCH
 TEXT_WIDTH = 512

@@ -139,6 +139,11 @@ class Pipeline(
         """What `calibrate` tries, the present values first. Each list cuts the same tiles."""
         return [[{}]]
 
+    @property
+    def fitted(self) -> Settings:
+        """The present values of all that `calibrate` can change."""
+        return self.site_settings(longest_side=1)[0][0]
+
     def true_count(self, points: NDArray[Any], size: tuple[int, int]) -> int | None:
         """Labelled points (x, y) as a protocol's authors count them, if they have their own way."""
         return None

@@ -26,12 +26,10 @@ class ScaledPipeline(Pipeline, frozen=True, kw_only=True):
         super().adjusted(Overrides(threshold=overrides.threshold))
         if max_side is not None and max_side < 1:
             raise UsageError(f"the longest side must be at least 1 pixel, not {max_side}")
-        if scale is not None and not SCALE_RANGE[0] <= scale <= SCALE_RANGE[1]:
-            raise UsageError("the scale must be from {} to {}, not {}".format(*SCALE_RANGE, scale))
         return msgspec.structs.replace(
             self,
             max_side=int(max_side) if max_side else self.max_side,
-            scale=float(scale or self.scale),
+            scale=self.scale if scale is None else checked_scale(scale, SCALE_RANGE),
         )
 
     def site_settings(self, longest_side: int) -> list[list[Settings]]:
@@ -42,6 +40,12 @@ class ScaledPipeline(Pipeline, frozen=True, kw_only=True):
     def scaled_size(self, size: tuple[float, float]) -> tuple[int, int]:
         """(width, height) in pixels, after `max_side` and `scale`."""
         return times(size, self.scale * min((self.max_side or math.inf) / max(size), 1))
+
+
+def checked_scale(scale: float, limits: tuple[float, float]) -> float:
+    if not limits[0] <= scale <= limits[1]:
+        raise UsageError("the scale must be from {} to {}, not {}".format(*limits, scale))
+    return float(scale)
 
 
 def times(size: tuple[float, float], factor: float) -> tuple[int, int]:

@@ -10,7 +10,6 @@ from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from edgecount.runtime.families.base import (
     Lengths,
@@ -22,7 +21,8 @@ from edgecount.runtime.families.base import (
 )
 from edgecount.runtime.families.scaling import ScaledPipeline
 from edgecount.runtime.images import Pixels, scaled_pixels, size_of
-from edgecount.runtime.results import Found, Map
+from edgecount.runtime.peaks import Map, highest_peaks
+from edgecount.runtime.results import Found
 
 CELL = 4
 STEP = 32
@@ -33,9 +33,6 @@ REACH = 448
 
 _MOST_WINDOWS = 36
 _USUAL_FRAME = (1920, 1080)
-# An object that is spread over 50 x 50 cells still peaks higher.
-_LEAST_PEAK = 4e-4
-_AROUND = np.array(list(np.ndindex(3, 3))) - 1
 _ONE_OBJECT_L2 = 0.35
 _MAP = (-2, -1)
 
@@ -87,7 +84,7 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
     ) -> Found:
         density = _joined(outputs["density"][:, slot], tiles)
         count = float(density.sum(dtype=np.float64))
-        points = _highest_peaks(density, round(count))
+        points = highest_peaks(density, round(count))
         points[:, :2] *= CELL * np.divide(tiles.original_size, tiles.resized_size)
         points[:, :2] = np.minimum(points[:, :2], tiles.original_size)
         return Found(count, points, density.copy)
@@ -124,27 +121,3 @@ def _joined(windows: Map, tiles: Tiles) -> Map:
         part = window[top : rows - y, left : columns - x]
         density[y + top :, x + left :][: part.shape[0], : part.shape[1]] = part
     return density
-
-
-def _highest_peaks(density: Map, most: int) -> NDArray[np.float32]:
-    """(points, 3): x and y in cells, and the density in the 3 x 3 cells around, up to 1."""
-    padded, width = np.pad(density, 1).ravel(), density.shape[1] + 2
-    steps, first, end = _AROUND @ (width, 1), width + 1, len(padded) - width - 1
-    is_peak = padded[first:end] > _LEAST_PEAK
-    for step in steps[steps != 0]:
-        # Of two equal neighbours only the first is a peak.
-        is_higher = np.greater if step < 0 else np.greater_equal
-        is_peak &= is_higher(padded[first:end], padded[first + step : end + step])
-    places = first + np.flatnonzero(is_peak)
-    around = padded[places[:, None] + steps].reshape(-1, 3, 3)
-    sums = around.sum(axis=(1, 2))
-    best = np.argsort(-sums, kind="stable")[:most]
-    rows, columns = np.divmod(places[best], width)
-    x, y = columns + _summit(around[best, 1]), rows + _summit(around[best, :, 1])
-    return np.c_[x - 0.5, y - 0.5, np.minimum(sums[best], 1)].astype(np.float32)
-
-
-def _summit(values: Map) -> NDArray[np.float64]:
-    """Of the Gaussian through each row's three values, in cells from the middle, highest one."""
-    before, middle, after = np.log(values.T.astype(np.float64) + 1e-12)
-    return np.asarray((before - after) / (2 * (before - 2 * middle + after)))

@@ -10,6 +10,7 @@ Several, where the image tower does not see the text: `text` (batch, classes, 51
 enlarged to the window, and `lead` is each class's smoothed counting map less the best rival's.
 """
 
+import dataclasses
 import math
 from functools import lru_cache, partial
 from typing import Annotated, Any, ClassVar
@@ -19,22 +20,27 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import (
     MAX_CLASSES,
+    Overrides,
     Pass,
     Pipeline,
     Run,
+    Settings,
     Tensors,
     Tiles,
     check_tile_count,
     count_differences,
     take_rows,
 )
+from edgecount.runtime.families.scaling import checked_scale
+from edgecount.runtime.families.windows import WINDOW, Windows, enlarged, enlarging
 from edgecount.runtime.images import Pixels, as_image, size_of
-from edgecount.runtime.polygons import WHOLE, Region
-from edgecount.runtime.results import Found, Map
+from edgecount.runtime.peaks import Map
+from edgecount.runtime.polygons import WHOLE
+from edgecount.runtime.results import Found
 
-WINDOW = 384
 PATCH = 16
 GRID = WINDOW // PATCH
 DENSITY_SCALE = 60
@@ -44,6 +50,10 @@ DENSITY_SIGMA = 3
 _TOLERANCE_PEAK = 0.19
 # An empty map has no length to compare with, so errors are at least relative to one object's.
 _ONE_OBJECT_L2 = DENSITY_SCALE / (2 * math.sqrt(math.pi) * DENSITY_SIGMA)
+
+_SCALE_RANGE, _SITE_SCALES = (1.0, 4.0), (1.0, 1.5, 2.0, 3.0)
+# In two directions, steps of 128 would take each pixel through the network nine times.
+_LEAST_SCALED_STRIDE = 256
 
 _CAR_PARK_SIZE = (683, WINDOW)
 _CAR_PARK_CELL_LIMIT = 1.224
@@ -95,6 +105,8 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
     stride: Annotated[int, msgspec.Meta(gt=0, le=WINDOW)] = 128
     least_step: Annotated[int, msgspec.Meta(ge=0, le=WINDOW // 2)] = 0
     """A window nearer than this to the last one, which it nearly repeats, is left out."""
+    scale: Annotated[float, msgspec.Meta(ge=_SCALE_RANGE[0], le=_SCALE_RANGE[1])] = 1.0
+    """The length of the picture's shorter side, in windows."""
     car_park_rules: bool = False
     """The CARPK and PUCPR+ benchmarks' fixed size, aliased resize and correction per cell."""
     classes_per_pass: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
@@ -147,44 +159,57 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
             np.unique(np.minimum((points * resized / size).astype(int), resized - 1), axis=0)
         )
 
+    def adjusted(self, overrides: Overrides) -> Pipeline:
+        super().adjusted(dataclasses.replace(overrides, scale=None))
+        if (scale := overrides.scale) is None:
+            return self
+        if self.protocol:
+            raise UsageError(f"the protocol {self.protocol} fixes the scale")
+        return msgspec.structs.replace(self, scale=checked_scale(scale, _SCALE_RANGE))
+
+    def site_settings(self, longest_side: int) -> list[list[Settings]]:
+        scales = [s for s in _SITE_SCALES if s == 1 or s * self.tile <= longest_side]
+        return [[{"scale": scale}] for scale in dict.fromkeys((self.scale, *scales))]
+
     def resized_size(self, size: tuple[int, int]) -> tuple[int, int]:
-        """(width, height) with the shorter side one window and the longer a multiple of 16."""
+        """(width, height) in multiples of 16, with the shorter side `scale` windows long."""
         if self.car_park_rules:
             return _CAR_PARK_SIZE
-        length = PATCH * math.floor(max(size) / min(size) * self.tile / PATCH)
-        return (length, self.tile) if size[0] >= size[1] else (self.tile, length)
+        shorter = PATCH * round(self.scale * self.tile / PATCH)
+        longer = PATCH * math.floor(max(size) / min(size) * shorter / PATCH)
+        return (longer, shorter) if size[0] >= size[1] else (shorter, longer)
 
     def tile_count(self, size: tuple[int, int]) -> int:
-        return len(self._starts(self.resized_size(size))) + 1
+        return math.prod(len(self._starts(side)) + 1 for side in self.resized_size(size))
 
-    def _starts(self, resized_size: tuple[int, int]) -> range:
-        """Of all windows but the last, along the longer side."""
-        last = max(resized_size) - self.tile
-        return range(0, max(last - self.least_step, min(last, 1)), self.stride)
+    def _starts(self, length: int) -> range:
+        """Of all windows but the last, along one side."""
+        last = length - self.tile
+        stride = max(self.stride, _LEAST_SCALED_STRIDE) if self.scale > 1 else self.stride
+        return range(0, max(last - self.least_step, min(last, 1)), stride)
 
     def cut(self, image: Pixels) -> Tiles:
         size = self.resized_size(size_of(image))
-        last = max(size) - self.tile
         check_tile_count(self, size_of(image))
         if self.car_park_rules:
             pixels = _resize_without_antialiasing(np.asarray(image), size)
         else:
             pixels = np.asarray(as_image(image).resize(size, Image.Resampling.BILINEAR))
-        starts = [*self._starts(size), last]
-        origins = np.array([(start, 0) if size[0] >= size[1] else (0, start) for start in starts])
+        lefts, tops = ((*self._starts(side), side - self.tile) for side in size)
+        origins = Windows(tops, lefts).origins()
         tiles = np.stack([pixels[y : y + self.tile, x : x + self.tile] for x, y in origins])
         return Tiles({"tiles": tiles}, origins, image, size)
 
     def decode(
         self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
     ) -> Found:
-        windows = _by_class(outputs["density"])[:, slot] / np.float32(DENSITY_SCALE)
+        maps = _by_class(outputs["density"])[:, slot] / np.float32(DENSITY_SCALE)
         if self.competition:
-            windows = self.competition.kept(windows, outputs["lead"][:, slot])
-        starts, (width, height) = tuple(tiles.origins.max(axis=1).tolist()), tiles.resized_size
-        blend = partial(_blended, windows, starts, is_portrait=height > width)
+            maps = self.competition.kept(maps, outputs["lead"][:, slot])
+        windows = Windows.at(tiles.origins)
+        blend = partial(windows.blend, maps)
         if self.classes_per_pass > 1 and not self.car_park_rules:
-            count_in = partial(_count_in, windows, starts, height > width)
+            count_in = partial(windows.count_in, maps)
             return Found(count_in(WHOLE), make_density=blend, count_in=count_in)
         density = _corrected_cells(blend()) if self.car_park_rules else blend()
         return Found(
@@ -204,7 +229,7 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
         return {name: float(np.max([row[name] for row in rows])) for name in rows[0]}
 
     def _row_differences(self, expected: Tensors, actual: Tensors) -> dict[str, float]:
-        reference, density = (_enlarged(_by_class(side["density"])) for side in (expected, actual))
+        reference, density = (enlarged(_by_class(side["density"])) for side in (expected, actual))
         peaks = np.abs(reference).max(axis=_MAP, keepdims=True)
         # A lead is the difference of two counting maps, and so may be as far off as one.
         maps = [
@@ -224,7 +249,7 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
         maps = _by_class(row["density"])[0] / np.float32(DENSITY_SCALE)
         if self.competition:
             maps = np.concatenate([maps, self.competition.kept(maps, row["lead"][0])])
-        weights = _enlarging(maps.shape[-1]).sum(axis=0, dtype=np.float64)
+        weights = enlarging(maps.shape[-1]).sum(axis=0, dtype=np.float64)
         return np.asarray(maps @ weights @ weights)
 
     def count_differences(self, expected: Any, actual: Any) -> dict[str, float]:
@@ -252,58 +277,6 @@ def gaussian_blur(deviation: float) -> Map:
 def _by_class(maps: Map) -> Map:
     """(batch, classes, rows, columns), whichever form the graph has."""
     return maps.reshape(len(maps), -1, *maps.shape[-2:])
-
-
-@lru_cache
-def _enlarging(side: int) -> Map:
-    """(WINDOW, side): bilinear interpolation with aligned corners, as the network's own."""
-    places = np.linspace(0, side - 1, WINDOW)[:, None]
-    return np.maximum(1 - np.abs(places - np.arange(side)), 0).astype(np.float32)
-
-
-def _enlarged(maps: Map) -> Map:
-    if (side := maps.shape[-1]) == WINDOW:
-        return maps
-    return _enlarging(side) @ maps @ _enlarging(side).T
-
-
-@lru_cache
-def _blend_weights(starts: tuple[int, ...]) -> Map:
-    """(windows, WINDOW). Each window is averaged with the map so far, so later ones weigh more."""
-    weights, places = (
-        np.ones((len(starts), WINDOW), np.float32),
-        np.add.outer(starts, range(WINDOW)),
-    )
-    for number in range(1, len(starts)):
-        overlap = (places >= starts[number]) & (places < starts[number - 1] + WINDOW)
-        weights[: number + 1][overlap[: number + 1]] *= 0.5
-    return weights
-
-
-def _blended(windows: Map, starts: tuple[int, ...], is_portrait: bool) -> Map:
-    length = starts[-1] + WINDOW
-    density = np.zeros((length, WINDOW) if is_portrait else (WINDOW, length), np.float32)
-    for start, window, weights in zip(starts, windows, _blend_weights(starts), strict=True):
-        if is_portrait:
-            density[start : start + WINDOW] += _enlarged(window) * weights[:, None]
-        else:
-            density[:, start : start + WINDOW] += _enlarged(window) * weights
-    return density
-
-
-def _count_in(windows: Map, starts: tuple[int, ...], is_portrait: bool, region: Region) -> float:
-    weights = _cell_weights(region, windows.shape[1], starts, is_portrait)
-    return float((windows * weights).sum(dtype=np.float64))
-
-
-@lru_cache
-def _cell_weights(region: Region, side: int, starts: tuple[int, ...], is_portrait: bool) -> Map:
-    """(windows, side, side). Enlarging and blending are linear, so a count needs neither done."""
-    length, enlarging = starts[-1] + WINDOW, _enlarging(side)
-    mask = region.mask(WINDOW, length).T if is_portrait else region.mask(length, WINDOW)
-    parts = np.stack([mask[:, start : start + WINDOW] for start in starts])
-    weights = enlarging.T @ (parts * _blend_weights(starts)[:, None]) @ enlarging
-    return np.asarray(weights.transpose(0, 2, 1) if is_portrait else weights, np.float32)
 
 
 def _relative_l2(error: Map, expected: Map, floor: float) -> float:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from edgecount.models.vlcounter.image_tower import GRID, TEXT_WIDTH
-from edgecount.runtime.families.vlcounter import DENSITY_SCALE, PATCH, WINDOW
+from edgecount.runtime.families.vlcounter import DENSITY_SCALE, PATCH
+from edgecount.runtime.families.windows import WINDOW
 from edgecount.training.augment import Random
 from edgecount.training.vlcounter.aligned_start import Appearance
 from edgecount.training.vlcounter.feature_cache import load_features

@@ -7,7 +7,8 @@ from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 from torch.nn import functional as F
 
-from edgecount.runtime.families.vlcounter import DENSITY_SCALE, DENSITY_SIGMA, PATCH, WINDOW
+from edgecount.runtime.families.vlcounter import DENSITY_SCALE, DENSITY_SIGMA, PATCH
+from edgecount.runtime.families.windows import WINDOW
 
 RANK_WEIGHT = 1e-6
 _RANK_BANDS = ((0.8, 1.0), (0.6, 0.8), (0.4, 0.6))

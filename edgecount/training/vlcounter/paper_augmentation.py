@@ -5,7 +5,8 @@ import torch
 from PIL import Image
 from torchvision.transforms import functional as transforms
 
-from edgecount.runtime.families.vlcounter import WINDOW, VLCounterPipeline
+from edgecount.runtime.families.vlcounter import VLCounterPipeline
+from edgecount.runtime.families.windows import WINDOW
 from edgecount.runtime.images import read_picture
 from edgecount.training.augment import Random
 from edgecount.training.vlcounter.views import Labelled, View, inside, maybe_mirrored

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from edgecount.evaluation.samples import Sample
-from edgecount.runtime.families.vlcounter import WINDOW
+from edgecount.runtime.families.windows import WINDOW
 from edgecount.runtime.images import read_picture
 from edgecount.training.augment import Random, empty_picture, vary_colour, vary_sharpness
 from edgecount.training.task import TrainingData
