@@ -1,49 +1,41 @@
-"""Fitting a bundle to one site from true counts, judged by cross-validation. Needs no torch."""
+"""Fitting a bundle to one site from true counts, and taking a fit back. Needs no torch."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from edgecount.calibration.drift import Case
+from edgecount.calibration.fitting import Counted, Fit, best_fits, fits_to_store
 from edgecount.calibration.remeasuring import Remeasured, graph_fields, remeasure, with_pipeline
 from edgecount.evaluation.samples import Sample
+from edgecount.runtime import fingerprints
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import BundleError, DataError, UsageError
-from edgecount.runtime.families.base import Settings
-from edgecount.runtime.images import read_picture, upright_size
-from edgecount.runtime.manifest import Manifest
+from edgecount.runtime.families.base import Pipeline, Settings
+from edgecount.runtime.images import Pixels, read_picture, upright_size
+from edgecount.runtime.manifest import BeforeFit, Manifest
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
 from edgecount.runtime.selection import open_backend
 
 LEAST_PICTURES = 10
-_COUNT_SCALES = np.geomspace(0.2, 5, 401).round(4).tolist()
 
-
-@dataclass(frozen=True)
-class Fit:
-    class_name: str
-    """Or several, for settings that they share."""
-    pictures: int
-    settings: Settings
-    before: float
-    after: float
-    """Mean absolute errors; after, each picture is counted with what the others chose."""
-
-    @property
-    def is_better(self) -> bool:
-        return self.after < self.before
+_Truth = dict[Path, dict[str, float]]
+"""By picture, in order of time, and by class."""
 
 
 @dataclass(frozen=True)
 class Calibration:
     fits: list[Fit]
+    stored: list[Fit]
+    unlabelled: list[str]
+    """The classes for whose sake the settings that all classes share were not fitted."""
+    work: float
+    """The pixels that the network now takes for these pictures, as a factor on those before."""
     low_counts: int
     """How many of the counts at the earlier settings may be low."""
     graphs: list[Remeasured]
@@ -51,112 +43,130 @@ class Calibration:
 
 
 def calibrate(bundle: Bundle, samples: list[Sample], progress: Progress = SILENT) -> Calibration:
-    """Fit the family's settings, then a density's scale for each class. Better fits are stored."""
+    """`samples` are in order of time. A fit is stored if its gain exceeds its uncertainty."""
     manifest, pipeline = bundle.manifest, bundle.manifest.pipeline
     if pipeline.protocol:
         raise UsageError(f"{bundle.path}: follows the protocol {pipeline.protocol}, which is fixed")
     bundle.check_changeable()
-    cases, true = _usable(bundle, samples)
-    names = np.array([case.class_name for case in cases])
+    truth = _usable(bundle, samples)
+    groups = pipeline.site_settings(max(max(upright_size(path)) for path in truth))
+    unlabelled = sorted(set(bundle.classes).difference(*truth.values())) if groups[1:] else []
     with open_backend(bundle.exact(), None, None, progress) as backend:
         predictor = Predictor(pipeline, manifest.classes, backend)
-        settings, counts, low_counts = _tabulate(predictor, cases, progress)
-        fits, chosen, scales = [], 0, dict[str, Settings]()
-        if settings[0]:
-            label = ", ".join(dict.fromkeys(names))
-            fits.append(fit := _fit(label, settings, counts, true, cases))
-            if fit.is_better:
-                chosen = settings.index(fit.settings)
-                # Another tiling or threshold changes the drift, which a factor does not.
-                manifest = with_pipeline(manifest, replace(pipeline, **fit.settings))
-        for name in dict.fromkeys(map(str, names)) if "density" in pipeline.gives else ():
-            own, present = names == name, bundle.find_class(name).count_scale
-            factors = [{"count_scale": factor} for factor in (present, *_COUNT_SCALES)]
-            table = np.outer((present, *_COUNT_SCALES), counts[chosen, own] / present)
-            own_cases = [case for case in cases if case.class_name == name]
-            fits.append(fit := _fit(name, factors, table, true[own], own_cases))
-            scales |= {name: fit.settings} if fit.is_better else {}
-        changed = Bundle(bundle.path, manifest)
-        graphs = remeasure(changed, predictor.using(pipeline=manifest.pipeline), cases, progress)
-    if any(fit.is_better for fit in fits) or any(graph.drift for graph in graphs):
+        groups = [[pipeline.fitted]] if unlabelled else groups
+        settings, classes, low_counts = tabulate(predictor, groups, truth, progress)
+        fits = best_fits(classes, settings)
+        if (stored := fits_to_store(fits)) and stored[0].settings:
+            # Another tiling or threshold changes the drift, which a factor does not.
+            manifest = with_pipeline(manifest, replace(pipeline, **stored[0].settings))
+        cases = [Case(path, name) for path, counts in truth.items() for name in counts]
+        fitted = predictor.using(pipeline=manifest.pipeline)
+        graphs = remeasure(Bundle(bundle.path, manifest), fitted, cases, progress)
+    if stored or any(graph.drift for graph in graphs):
         fields = {"pipeline": manifest.pipeline, **graph_fields(manifest, graphs)}
-        bundle.changed(_storing(bundle, scales, fields))
-    return Calibration(fits, low_counts, graphs)
+        _store(bundle, stored, fields, fingerprints.packed(truth))
+    sample = read_picture(next(iter(truth)))
+    work = _pixels(manifest.pipeline, sample) / _pixels(pipeline, sample)
+    return Calibration(fits, stored, unlabelled, work, low_counts, graphs)
 
 
-def _usable(bundle: Bundle, samples: list[Sample]) -> tuple[list[Case], NDArray[np.float64]]:
-    """The pictures of the classes that occur at all, and their true counts."""
-    by_class: dict[str, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        by_class[bundle.find_class(sample.name).name].append(sample)
-    by_class = {name: own for name, own in by_class.items() if any(s.count for s in own)}
-    if not by_class:
+def undo(bundle: Bundle) -> Bundle:
+    """Take back the last stored fit."""
+
+    def change(now: Manifest) -> dict[str, Any]:
+        if not now.before_fits:
+            raise UsageError(
+                f"{bundle.path}: holds no fit to undo; an export into a new folder has the "
+                "model's own settings"
+            )
+        *earlier, before = now.before_fits
+        if before.settings != now.pipeline.fitted:
+            now = with_pipeline(now, replace(now.pipeline, **before.settings))
+            # Their drift holds for the classes of that time.
+            if before.graphs and before.count_scales.keys() == {c.name for c in now.classes}:
+                now = replace(now, graphs=before.graphs, unmeasured_graphs=before.unmeasured_graphs)
+        classes = [
+            replace(c, count_scale=before.count_scales.get(c.name, 1.0)) for c in now.classes
+        ]
+        fields = {name: getattr(now, name) for name in ("pipeline", "graphs", "unmeasured_graphs")}
+        return fields | {"classes": classes, "before_fits": earlier}
+
+    return bundle.changed(change)
+
+
+def _usable(bundle: Bundle, samples: list[Sample]) -> _Truth:
+    """The true counts of the classes that occur at all."""
+    names = [bundle.find_class(sample.name).name for sample in samples]
+    occurring = {name for name, sample in zip(names, samples, strict=True) if sample.count}
+    if not occurring:
         raise DataError("every true count is 0, so there is nothing to fit")
-    for name, own in by_class.items():
-        if len(own) < LEAST_PICTURES:
-            raise DataError(f"'{name}' has {len(own)} pictures; calibrate needs {LEAST_PICTURES}")
-    cases = [Case(sample.path, name) for name, own in by_class.items() for sample in own]
-    return cases, np.array([sample.count for own in by_class.values() for sample in own], float)
+    for name in sorted(occurring):
+        if (pictures := names.count(name)) < LEAST_PICTURES:
+            raise DataError(f"'{name}' has {pictures} pictures; calibrate needs {LEAST_PICTURES}")
+    truth: _Truth = defaultdict(dict)
+    for name, sample in zip(names, samples, strict=True):
+        if name in occurring:
+            truth[sample.path][name] = sample.count
+    return truth
 
 
-def _tabulate(
-    present: Predictor, cases: list[Case], progress: Progress
-) -> tuple[list[Settings], NDArray[np.float64], int]:
-    """Usable settings, the present ones first; counts (settings, cases); how many may be low."""
-    columns: dict[Path, list[int]] = defaultdict(list)
-    for column, case in enumerate(cases):
-        columns[case.path].append(column)
-    groups = present.pipeline.site_settings(max(max(upright_size(path)) for path in columns))
+def tabulate(
+    present: Predictor, groups: list[list[Settings]], truth: _Truth, progress: Progress = SILENT
+) -> tuple[list[Settings], list[Counted], int]:
+    """The usable settings, the present ones first; the counts; how many of those may be low."""
     tried = [
         [present.using(pipeline=replace(present.pipeline, **s)) for s in group] for group in groups
     ]
-    found: dict[Predictor, list[float]] = {p: [np.nan] * len(cases) for row in tried for p in row}
+    found: dict[str, dict[Predictor, list[float]]] = defaultdict(lambda: defaultdict(list))
     low_counts = 0
-    for path, own in progress.track("Counting", list(columns.items())):
-        image, names = read_picture(path), {cases[column].class_name for column in own}
+    for path, counts in progress.track("Counting", list(truth.items())):
+        image = read_picture(path)
         for group in tried:
             tiles = group[0].prepare(image)
-            for one_pass in present.passes(sorted(names)):
+            for one_pass in present.passes(counts):
                 outputs = present.infer(one_pass, tiles.inputs)
                 for predictor in group:
                     # Another setting that fills a tile is no good one, and costly to try.
                     is_present = predictor is tried[0][0]
                     for r in predictor.decode(one_pass, tiles, outputs, may_look_again=is_present):
                         low_counts += is_present and r.may_be_low
-                        for column in (c for c in own if cases[c].class_name == r.class_name):
-                            is_usable = is_present or not r.may_be_low
-                            found[predictor][column] = r.count if is_usable else np.nan
-    settings, table = [s for group in groups for s in group], np.array(list(found.values()))
-    usable = np.flatnonzero(np.isfinite(table).all(axis=1))
-    return [settings[row] for row in usable], table[usable], low_counts
+                        is_usable = is_present or not r.may_be_low
+                        found[r.class_name][predictor].append(r.count if is_usable else np.nan)
+    tables = {name: np.array(list(rows.values()), float) for name, rows in found.items()}
+    usable = np.flatnonzero(np.isfinite(np.hstack(list(tables.values()))).all(axis=1))
+    classes = [
+        Counted(
+            entry.name,
+            np.flatnonzero([entry.name in counts for counts in truth.values()]),
+            np.array([counts[entry.name] for counts in truth.values() if entry.name in counts]),
+            tables[entry.name][usable],
+            entry.count_scale if "density" in present.pipeline.gives else None,
+        )
+        for entry in present.classes
+        if entry.name in tables
+    ]
+    settings = [s for group in groups for s in group]
+    return [settings[row] for row in usable], classes, low_counts
 
 
-def _fit(
-    name: str,
-    settings: list[Settings],
-    counts: NDArray[np.float64],
-    true: NDArray[np.float64],
-    cases: list[Case],
-) -> Fit:
-    """By leave-one-out cross-validation. `counts` is (settings, cases)."""
-    _, pictures = np.unique([str(case.path) for case in cases], return_inverse=True)
-    errors = np.stack([np.bincount(pictures, row) for row in np.abs(counts - true)])
-    totals = errors.sum(axis=1)
-    chosen_without = (totals[:, None] - errors).argmin(axis=0)
-    after = errors[chosen_without, np.arange(errors.shape[1])].sum() / len(cases)
-    best = settings[totals.argmin()]
-    return Fit(name, errors.shape[1], best, float(totals[0] / len(cases)), float(after))
-
-
-def _storing(
-    bundle: Bundle, by_class: dict[str, Settings], fields: dict[str, Any]
-) -> Callable[[Manifest], dict[str, Any]]:
-    """The change that stores `fields` and the fits of single classes."""
+def _store(bundle: Bundle, fits: list[Fit], fields: dict[str, Any], fitted_on: bytes) -> None:
+    scales = {name: scale for fit in fits for name, scale in fit.count_scales.items()}
 
     def change(now: Manifest) -> dict[str, Any]:
         if any(getattr(now, name) != getattr(bundle.manifest, name) for name in fields):
             raise BundleError(f"{bundle.path}: was changed meanwhile; repeat the command")
-        classes = [replace(entry, **by_class.get(entry.name, {})) for entry in now.classes]
-        return fields | {"classes": classes}
+        before = BeforeFit(
+            settings=now.pipeline.fitted,
+            count_scales={entry.name: entry.count_scale for entry in now.classes},
+            graphs=now.graphs,
+            unmeasured_graphs=now.unmeasured_graphs,
+            fitted_on=fitted_on,
+        )
+        classes = [replace(c, count_scale=scales.get(c.name, c.count_scale)) for c in now.classes]
+        return fields | {"classes": classes, "before_fits": now.before_fits + [before] * bool(fits)}
 
-    return change
+    bundle.changed(change)
+
+
+def _pixels(pipeline: Pipeline, picture: Pixels) -> int:
+    return pipeline.cut(picture).inputs["tiles"].size

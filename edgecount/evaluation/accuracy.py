@@ -1,28 +1,37 @@
 """Scoring a bundle on labelled pictures."""
 
 import shlex
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from edgecount.evaluation.errors import Errors, Tolerance
 from edgecount.evaluation.layouts import Dataset
-from edgecount.evaluation.metrics import (
-    Localisation,
-    count_hits,
-    mean_absolute_error,
-    root_mean_squared_error,
+from edgecount.evaluation.metrics import Localisation, count_hits
+from edgecount.evaluation.samples import (
+    PEOPLE,
+    Sample,
+    check_spelling,
+    for_single_class,
+    with_boxes,
 )
-from edgecount.evaluation.samples import PEOPLE, Sample, for_single_class
+from edgecount.runtime import fingerprints
 from edgecount.runtime.bundle import Bundle, matching_class
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import DataError, UnknownClassError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.files import replacing
+from edgecount.runtime.images import time_order
+from edgecount.runtime.manifest import class_key
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.results import Result
+
+USUAL_TOLERANCE = Tolerance(10, is_percent=True)
 
 _BOX_RULE = "half box diagonal"
 # Each rule's distances in pixels; a rule with several reports their mean.
@@ -36,23 +45,28 @@ class Scored(msgspec.Struct, rename={"class_name": "class"}):
     true: float
     predicted: float
     may_be_low: bool
+    seen_in: str | None
+    """Either "training" or "calibration", if the bundle has learnt from this picture."""
 
     @property
     def error(self) -> float:
         return self.predicted - self.true
 
 
-class Evaluation(msgspec.Struct):
+@dataclass(frozen=True)
+class Evaluation(Errors):
+    """Its own figures are over all pictures and classes."""
+
     layout: str
     split: str
     backend: str
     precision: str
     shortcuts: str
     protocol: str | None
-    mae: float
-    rmse: float
-    mean_true: float
-    mean_predicted: float
+    tolerance: str
+    classes: dict[str, Errors]
+    unseen: Errors | None
+    """Without the pictures that the bundle has learnt from, if that leaves some but not all."""
     localisation: dict[str, Localisation]
     """By the distance within which a point is a hit; empty for density models or bare counts."""
     pictures: list[Scored]
@@ -64,30 +78,69 @@ class Selection:
     layout: str
     split: str
     samples: list[Sample]
+    """In order of time, as far as their names tell."""
 
 
-def select(bundle: Bundle, dataset: Dataset, split: str | None) -> Selection:
-    """The samples to score, each under the name that the bundle has for its class."""
+def select(
+    bundle: Bundle, dataset: Dataset, split: str | None, classes: Sequence[str] = ()
+) -> Selection:
+    """The samples to score, each under the name that the bundle has for its class.
+
+    With `classes`, the labels of all others are left out.
+    """
     split, samples = dataset.split(split) if split else dataset.split("test", "val", "all")
-    if (fixed := bundle.manifest.pipeline.fixed_classes) == (PEOPLE,):
-        return Selection(dataset.layout, split, for_single_class(samples, PEOPLE, dataset.root))
-    if bundle.manifest.pipeline.protocol == "pucpr":
+    wanted = [bundle.find_class(name).name for name in classes]
+    if bundle.manifest.pipeline.fixed_classes == (PEOPLE,):
+        words = {class_key(name) for name in classes} & {sample.name for sample in samples}
+        samples = for_single_class(samples, PEOPLE, dataset.root, words)
+    else:
+        samples = _named(bundle, samples, wanted, dataset.root)
+    return Selection(dataset.layout, split, sorted(samples, key=lambda s: time_order(s.path)))
+
+
+def _named(bundle: Bundle, samples: list[Sample], wanted: list[str], root: Path) -> list[Sample]:
+    pipeline = bundle.manifest.pipeline
+    if pipeline.protocol == "pucpr":
         samples = [replace(sample, name="vehicles") for sample in samples]
-    names = {sample.name for sample in samples} - {""}
-    if unknown := sorted(n for n in names if not matching_class(bundle.manifest.classes, n)):
+    labelled = {sample.name for sample in samples} - {""}
+    own = {n: found.name for n in labelled if (found := matching_class(bundle.manifest.classes, n))}
+    if (unknown := sorted(labelled - own.keys())) and not wanted:
         adding = shlex.join(["edgecount", "classes", str(bundle.path), "--add", ",".join(unknown)])
-        advice = f": {', '.join(unknown)}" if fixed else f"; add them with {adding}"
-        raise UnknownClassError(f"{dataset.root}: has classes that {bundle.path} lacks{advice}")
-    named = []
+        advice = (
+            f": {', '.join(unknown)}; name the others with --class"
+            if pipeline.fixed_classes
+            else f"; add them with {adding}"
+        )
+        raise UnknownClassError(f"{root}: has classes that {bundle.path} lacks{advice}")
+    for name in own:
+        check_spelling(name, labelled - own.keys(), root)
+    named: dict[tuple[Path, str], Sample] = {}
     for sample in samples:
-        if sample.name:
-            named.append(sample)
-        elif sample.count and len(bundle.classes) > 1:
+        if sample.count and not sample.name and len(bundle.classes) > 1:
             raise DataError(f"{sample.path}: has a count but no class, and the bundle has several")
-        else:
-            # A picture of nothing is a true zero for every class.
-            named += [replace(sample, name=name) for name in bundle.classes]
-    return Selection(dataset.layout, split, named)
+        if sample.name in own:
+            name = own[sample.name]
+            if (sample.path, name) in named:
+                raise DataError(f"{sample.path}: has labels of '{name}' under two names; keep one")
+            named[sample.path, name] = replace(sample, name=name)
+    for sample in samples:
+        # A picture of nothing is a true zero for every class.
+        for name in () if sample.name else wanted or bundle.classes:
+            named.setdefault((sample.path, name), replace(sample, name=name))
+        # Whoever draws objects for a model with fixed classes draws them all.
+        for name in bundle.classes if pipeline.fixed_classes and sample.points is not None else ():
+            named.setdefault((sample.path, name), with_boxes(sample.path, name, []))
+    if absent := set(wanted) - {name for _, name in named}:
+        raise DataError(f"{root}: has no labels of '{min(absent)}'")
+    return [sample for sample in named.values() if not wanted or sample.name in wanted]
+
+
+def seen_pictures(bundle: Bundle, samples: list[Sample]) -> dict[Path, str]:
+    """Those that the bundle has learnt from, with where: in "training" or in "calibration"."""
+    manifest, paths = bundle.manifest, [sample.path for sample in samples]
+    fitted_on = b"".join(before.fitted_on for before in manifest.before_fits)
+    seen = dict.fromkeys(fingerprints.known(paths, fitted_on), "calibration")
+    return seen | dict.fromkeys(fingerprints.known(paths, manifest.trained_on), "training")
 
 
 def true_count(pipeline: Pipeline, sample: Sample, size: tuple[int, int]) -> float:
@@ -96,43 +149,66 @@ def true_count(pipeline: Pipeline, sample: Sample, size: tuple[int, int]) -> flo
     return sample.count if by_protocol is None else by_protocol
 
 
-def evaluate(counter: Counter, selection: Selection, progress: Progress = SILENT) -> Evaluation:
-    pipeline = counter.bundle.manifest.pipeline
-    scored, located = [], []
-    for sample in progress.track("Counting", selection.samples):
-        result = counter.count(sample.path, sample.name)
-        true = true_count(pipeline, sample, (result.width, result.height))
-        scored.append(
-            Scored(str(sample.path), result.class_name, true, result.count, result.may_be_low)
-        )
-        if result.points is not None and sample.points is not None:
-            located.append((sample, result))
-    predicted, true_counts = np.array([(entry.predicted, entry.true) for entry in scored]).T
+def evaluate(
+    counter: Counter,
+    selection: Selection,
+    progress: Progress = SILENT,
+    tolerance: Tolerance = USUAL_TOLERANCE,
+) -> Evaluation:
+    pipeline, seen = (
+        counter.bundle.manifest.pipeline,
+        seen_pictures(counter.bundle, selection.samples),
+    )
+    by_picture: dict[Path, dict[str, Sample]] = defaultdict(dict)
+    for sample in selection.samples:
+        by_picture[sample.path][counter.bundle.find_class(sample.name).name] = sample
+    scored, located, prepared = [], [], counter.prepare_ahead(by_picture)
+    for path, tiles in zip(progress.track("Counting", list(by_picture)), prepared, strict=True):
+        for result in counter.results(tiles.result(), by_picture[path]):
+            sample, name = by_picture[path][result.class_name], result.class_name
+            true = true_count(pipeline, sample, (result.width, result.height))
+            scored.append(
+                Scored(str(path), name, true, result.count, result.may_be_low, seen.get(path))
+            )
+            if result.points is not None and sample.points is not None:
+                located.append((sample, result.points))
+    numbers = {str(path): number for number, path in enumerate(by_picture)}
+
+    def errors(some: list[Scored]) -> Errors:
+        predicted, true, pictures = np.array(
+            [(e.predicted, e.true, numbers[e.source]) for e in some]
+        ).T
+        return Errors.of(predicted, true, pictures, tolerance)
+
+    by_class: dict[str, list[Scored]] = defaultdict(list)
+    for entry in scored:
+        by_class[entry.class_name].append(entry)
+    unseen = [entry for entry in scored if not entry.seen_in]
     return Evaluation(
+        **vars(errors(scored)),
         layout=selection.layout,
         split=selection.split,
         backend=counter.backend,
         precision=counter.precision,
         shortcuts=counter.shortcuts,
         protocol=pipeline.protocol,
-        mae=mean_absolute_error(predicted, true_counts),
-        rmse=root_mean_squared_error(predicted, true_counts),
-        mean_true=float(true_counts.mean()),
-        mean_predicted=float(predicted.mean()),
+        tolerance=str(tolerance),
+        classes={name: errors(own) for name, own in sorted(by_class.items())},
+        unseen=errors(unseen) if seen and unseen else None,
         localisation=_localise(located, selection.layout) if located else {},
         pictures=sorted(scored, key=lambda entry: -abs(entry.error)),
     )
 
 
-def _localise(located: list[tuple[Sample, Result]], layout: str) -> dict[str, Localisation]:
-    predicted = sum(len(result.require_points()) for _, result in located)
+def _localise(located: list[tuple[Sample, NDArray[Any]]], layout: str) -> dict[str, Localisation]:
+    predicted = sum(len(points) for _, points in located)
     true = sum(sample.count for sample, _ in located)
 
     def hits(distance: int | None) -> int:
         total = 0
-        for sample, result in located:
+        for sample, points in located:
             reach: Any = distance or sample.radii
-            total += count_hits(result.require_points()[:, :2], sample.require_points(), reach)
+            total += count_hits(points[:, :2], sample.require_points(), reach)
         return total
 
     rules = _UCF_QNRF_DISTANCES if layout == "UCF-QNRF" else _DISTANCES

@@ -1,5 +1,6 @@
 """Labelled pictures, whatever layout they came in."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -54,14 +55,24 @@ def with_boxes(path: Path, name: str, boxes_xyxy: ArrayLike) -> Sample:
     return Sample(path, centres.name, centres.count, centres.points, radii)
 
 
-def for_single_class(samples: list[Sample], name: str, root: Path) -> list[Sample]:
+def check_spelling(name: str, others: set[str], root: Path) -> None:
+    """Or the objects under a mistyped name would be taken for background."""
+    # In a short name, two swapped letters are too much of a change for the ratio.
+    swapped = [other for other in others if sorted(other) == sorted(name)]
+    if alike := swapped or get_close_matches(name, others, 1, _MISTYPED):
+        raise DataError(f"{root}: has the classes '{name}' and '{alike[0]}'; rename one")
+
+
+def for_single_class(
+    samples: list[Sample], name: str, root: Path, words: Collection[str] = ()
+) -> list[Sample]:
     """One sample per picture, for a model that counts one thing.
 
     Labels with one class mean that thing whatever they call it. Of several classes, the one that
-    names people is taken, and the others count as background.
+    names people is taken, or the one among `words`, and the others count as background.
     """
     names = {sample.name for sample in samples} - {""}
-    wanted = names if len(names) <= 1 else names & {name, *WORDS_FOR_PEOPLE}
+    wanted = names if len(names) <= 1 else names & set(words or (name, *WORDS_FOR_PEOPLE))
     if len(wanted) != min(len(names), 1):
         raise DataError(
             f"{root}: has the classes {', '.join(sorted(names))}, and it is unclear which are "
@@ -72,8 +83,7 @@ def for_single_class(samples: list[Sample], name: str, root: Path) -> list[Sampl
     if lacking := next((s for s in samples if s.points is None and s.path not in counted), None):
         raise DataError(f"{lacking.path}: has a count of '{lacking.name}', but none of {name}")
     for meant in wanted:
-        if alike := get_close_matches(meant, names - wanted, 1, _MISTYPED):
-            raise DataError(f"{root}: has the classes '{meant}' and '{alike[0]}'; rename one")
+        check_spelling(meant, names - wanted, root)
     chosen = {sample.path: with_boxes(sample.path, name, []) for sample in samples}
     chosen |= {s.path: replace(s, name=name) for s in samples if s.name in wanted or not s.name}
     return list(chosen.values())

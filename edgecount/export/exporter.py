@@ -124,6 +124,8 @@ class _Job:
             classes=self._inheritance.with_count_scales(
                 self._texts.classes, pipeline, self._texts.tower
             ),
+            trained_on=self._checkpoint.description.trained_on,
+            before_fits=self._inheritance.before_fits(pipeline, self._texts.tower),
         )
         if not options.approximates:
             return manifest

@@ -9,8 +9,8 @@ from edgecount.export.options import ExportOptions
 from edgecount.models.checkpoint import Checkpoint
 from edgecount.runtime.bundle import Bundle, matching_class
 from edgecount.runtime.errors import BundleError
-from edgecount.runtime.families.base import Pipeline, Settings
-from edgecount.runtime.manifest import CountedClass, Manifest, TextTower
+from edgecount.runtime.families.base import Pipeline
+from edgecount.runtime.manifest import BeforeFit, CountedClass, Manifest, TextTower
 
 
 class Inheritance:
@@ -25,7 +25,7 @@ class Inheritance:
         earlier = self.earlier
         if earlier is None or earlier.pipeline.protocol or self._why_no_fit(earlier):
             return fresh
-        return replace(fresh, **_fitted(earlier.pipeline))
+        return replace(fresh, **earlier.pipeline.fitted)
 
     def with_count_scales(
         self, classes: list[CountedClass], pipeline: Pipeline, tower: TextTower | None
@@ -34,6 +34,20 @@ class Inheritance:
             return classes
         scales = {entry.phrase: entry.count_scale for entry in self.earlier.classes}
         return [replace(entry, count_scale=scales.get(entry.phrase, 1.0)) for entry in classes]
+
+    def before_fits(self, pipeline: Pipeline, tower: TextTower | None) -> list[BeforeFit]:
+        """A fit that is kept can still be undone."""
+        if (earlier := self.earlier) is None or self._why_no_fit(earlier):
+            return []
+        has_scales = not self._why_no_scales(earlier, pipeline, tower)
+        return [
+            BeforeFit(
+                settings=before.settings,
+                count_scales=before.count_scales if has_scales else {},
+                fitted_on=before.fitted_on,
+            )
+            for before in earlier.before_fits
+        ]
 
     def check_unchanged(self) -> None:
         """An export takes minutes, and what `calibrate` or `classes` stores meanwhile is lost."""
@@ -81,9 +95,9 @@ class Inheritance:
                 yield f"Dropped the protocol {old.protocol}: --protocol does not name it."
             return
         usual = checkpoint.pipeline()
-        defaults = _fitted(usual if usual.family == old.family else type(old)())
+        defaults = (usual if usual.family == old.family else type(old)()).fitted
         # A manifest does not say whether its threshold was fitted or came with the weights.
-        own = ", ".join(f"{k} {value}" for k, value in _fitted(old).items() if value != defaults[k])
+        own = ", ".join(f"{k} {value}" for k, value in old.fitted.items() if value != defaults[k])
         if own:
             why = self._why_no_fit(earlier)
             yield f"Dropped {own}: {why}." if why else f"Kept the site's fit: {own}."
@@ -128,11 +142,6 @@ def _read(folder: Path) -> tuple[Manifest | None, str | None]:
         return Bundle.open(folder).manifest, None
     except BundleError as error:
         return None, str(error) if any(folder.glob("[!.]*")) else None
-
-
-def _fitted(pipeline: Pipeline) -> Settings:
-    """The present values of all that `calibrate` can change."""
-    return pipeline.site_settings(longest_side=1)[0][0]
 
 
 def _successor(entry: CountedClass, new: Manifest) -> CountedClass | None:

@@ -46,6 +46,8 @@ class Description(msgspec.Struct, kw_only=True):
     needs_hub: bool = False
     """The file holds only what was trained; the frozen rest comes from the model hub."""
     training: dict[str, Any] = {}
+    trained_on: bytes = b""
+    """The fingerprints of the pictures that it, or what it started from, has learnt from."""
 
 
 @dataclass(frozen=True)

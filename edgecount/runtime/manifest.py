@@ -107,6 +107,19 @@ class CountedClass(msgspec.Struct, frozen=True):
             raise ValueError(f"the embedding of '{self.name}' is not of unit length")
 
 
+class BeforeFit(msgspec.Struct, frozen=True, kw_only=True):
+    """What one run of `calibrate` replaced, so that it can be undone."""
+
+    settings: dict[str, float]
+    count_scales: dict[str, float]
+    """By class."""
+    graphs: list[Graph] = []
+    unmeasured_graphs: list[Graph] = []
+    """Both are empty once the bundle has been exported again."""
+    fitted_on: bytes = b""
+    """The fingerprints of that run's pictures."""
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     edgecount: str
@@ -129,6 +142,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The budget that the approximate graphs keep."""
     frame: tuple[_Pixels, _Pixels] = (1920, 1080)
     """(width, height) of the frame on which they are timed: the usual size of export's pictures."""
+    trained_on: bytes = b""
+    """The fingerprints of the pictures that `train` or `distill` learnt from."""
+    before_fits: list[BeforeFit] = []
+    """The latest comes last."""
 
 
 def fixed_classes(names: tuple[str, ...]) -> list[CountedClass]:

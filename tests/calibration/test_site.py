@@ -3,12 +3,11 @@ import pytest
 from PIL import Image
 
 from edgecount import Counter
-from edgecount.calibration import site
-from edgecount.calibration.drift import Case
+from edgecount.calibration.fitting import Counted, best_fits
 from edgecount.evaluation.layouts import read_dataset
 from edgecount.runtime import autotune
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.families import cltr, scaling
+from edgecount.runtime.families import cltr, scaling, vlcounter
 from edgecount.runtime.families.base import Overrides
 from edgecount.runtime.images import read_picture
 from edgecount.runtime.scenes import generated_scene
@@ -52,20 +51,72 @@ def test_a_site_with_larger_heads_gets_its_scale(edgecount, crowd, tmp_path, few
     assert f"{before:.2f}" in outcome.out and "yes" in outcome.out
     assert (pipeline.scale, pipeline.threshold) == (0.5, pytest.approx(0.2, abs=0.03))
     assert error(crowd, pictures, counts) < before / 2
+    assert "about 0.25 times as long" in outcome.out
+    assert "was calibrated on 10 of these 10" in edgecount("eval", crowd, data).out
 
     stored = (crowd / "manifest.json").read_bytes()
     assert "not better" in edgecount("calibrate", crowd, data).out
     assert (crowd / "manifest.json").read_bytes() == stored
     assert "Kept" in edgecount("export", "crowd", "--output", crowd, "--precision", "fp32").out
     assert Bundle.open(crowd).manifest.pipeline == pipeline
+    assert "scale 1" in edgecount("calibrate", crowd, "--undo").out
+    assert error(crowd, pictures, counts) == before
+    edgecount("calibrate", crowd, "--undo").assert_refused("no fit to undo", status=2)
+    edgecount("calibrate", crowd, data, "--undo").assert_refused("or a bundle and", status=2)
 
 
 def test_a_fit_to_noise_is_not_called_better():
     counts = 100 + np.random.default_rng(0).normal(0, 20, (3000, 10))
     counts[0] = 100 + np.resize([9, -9], 10)
-    cases = [Case(f"{number}.jpg", "people") for number in range(10)]
-    fit = site._fit("people", [{"n": n} for n in range(3000)], counts, [100] * 10, cases)
-    assert fit.settings != {"n": 0} and not fit.is_better
+    (fit,) = fitted(counts, [100] * 10)
+    assert fit.settings and not fit.is_better
+
+
+def fitted(found, true, count_scale=None):
+    counted = Counted("people", np.arange(len(true)), np.array(true), np.array(found), count_scale)
+    return best_fits([counted], [{"n": n} for n in range(len(found))])
+
+
+def test_a_gain_within_its_uncertainty_is_not_stored():
+    def draws(bias):
+        for seed in range(100):
+            random = np.random.default_rng(seed)
+            true = random.integers(10, 40, 15)
+            yield from fitted([bias * true + random.normal(0, 3, 15)], true, 1.0)
+
+    assert sum(fit.after < fit.before for fit in draws(1)) > 20
+    assert sum(fit.is_better for fit in draws(1)) <= 5
+    assert sum(fit.is_better for fit in draws(0.5)) >= 90
+
+
+def test_slower_settings_must_beat_a_mere_factor():
+    true, noise = np.arange(100, 300, 10), np.random.default_rng(0).normal(0, 5, 20)
+    factor, *others = fitted([(true + noise) / 2, true + 0.99 * noise[::-1]], true, 1.0)
+    assert factor.is_better and not any(fit.is_better for fit in others)
+    _, shared = fitted([true / 2 + 5 * noise, 0.8 * true], true, 1.0)
+    assert shared.is_better and shared.settings == {"n": 1}
+    assert shared.count_scales == {"people": pytest.approx(1.25, abs=0.01)}
+
+
+def test_vlcounters_scale_is_fitted_only_for_all_classes(edgecount, small, tmp_path, monkeypatch):
+    monkeypatch.setattr(vlcounter, "_SITE_SCALES", (1.0, 1.5))
+    # Random weights count below zero in other scenes.
+    scenes = [generated_scene((576, 576), seed).rotate(9 * seed) for seed in (0, 1, 2, 6, 7)] * 2
+    with Counter(small, scale=1.5) as counter:
+        counts = [counter.count(scene, "cars").count for scene in scenes]
+    data = labelled(tmp_path / "site", scenes, counts, "cars")
+    with (data / "counts.csv").open("a") as table:
+        table.write("\n0.bmp,skis,3")
+    edgecount("calibrate", small, data).assert_refused("--add skis")
+    assert "'apples' could not be checked" in edgecount("calibrate", small, data, "--class=car").out
+    assert Bundle.open(small).manifest.pipeline.scale == 1
+    edgecount("classes", small, "--remove", "apples")
+    assert "about 4 times as long" in edgecount("calibrate", small, data, "--class=car").out
+    assert error(small, scenes, counts) < 0.5
+    for _ in Bundle.open(small).manifest.before_fits:
+        edgecount("calibrate", small, "--undo")
+    manifest = Bundle.open(small).manifest
+    assert (manifest.pipeline.scale, manifest.classes[0].count_scale) == (1, 1)
 
 
 def test_a_class_gets_its_own_count_scale_without_torch(small, photo, tmp_path):
@@ -113,12 +164,16 @@ def labels(graphs):
     return sorted(map(str, graphs))
 
 
-def test_graphs_that_drift_under_the_new_settings_are_dropped(calibrate_fast, fast_crowd):
-    Bundle.open(fast_crowd).changed(lambda _: {"max_drift": 1e-6})
+def test_graphs_that_drift_under_the_new_settings_are_dropped(
+    calibrate_fast, fast_crowd, edgecount
+):
+    before = Bundle.open(fast_crowd).changed(lambda _: {"max_drift": 1e-6})
     said, bundle = calibrate_fast()
     assert "dropped: drifts too much" in said
     assert not any(graph.shortcuts for graph in bundle.manifest.graphs)
     assert not bundle.unmeasured_graphs("cpu")
+    edgecount("calibrate", fast_crowd, "--undo")
+    assert Bundle.open(fast_crowd).manifest == before.manifest
 
 
 def test_a_gpus_graphs_wait_until_a_gpu_has_measured_them(

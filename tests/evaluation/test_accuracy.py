@@ -57,6 +57,8 @@ def test_a_crowd_model_takes_the_people_among_several_classes():
         for_single_class(labels(("a", "person", 2), ("a", "head", 2)), "people", Path())
     with pytest.raises(DataError, match="'people' and 'peple'"):
         for_single_class(labels(("a", "people", 2), ("b", "peple", 2)), "people", Path())
+    with pytest.raises(DataError, match="'head' and 'haed'"):
+        for_single_class(labels(("a", "head", 2), ("b", "haed", 2)), "people", Path())
     counted = [Sample(Path("a"), "people", 2), Sample(Path("b"), "dog", 2)]
     with pytest.raises(DataError, match="b: has a count of 'dog', but none of people"):
         for_single_class(counted, "people", Path())
@@ -100,3 +102,37 @@ def test_eval_of_bare_counts(edgecount, small, photo, tmp_path):
     edgecount("eval", small, labels, "--split", "test").assert_refused("no split 'test'", "all")
     labels.write_text("image,class,count\nphoto.png,tree logs,5\nphoto.png,skis,1\n")
     edgecount("eval", small, labels).assert_refused(f"classes {small} --add 'skis,tree logs'")
+    (line,) = edgecount(
+        "eval", small, labels.parent / "counts.csv", "--format=json", "--class=cars"
+    ).err.splitlines()
+    assert "has no labels of 'cars'" in line
+
+
+def test_each_class_has_its_figures_and_one_can_be_chosen(edgecount, small, photo, tmp_path):
+    shutil.copy(photo, tmp_path)
+    with Counter(small) as counter:
+        cars = counter.count(photo, "cars").count
+    rows = f"image,class,count\nphoto.png,cars,{2 * cars:.2f}\nphoto.png,apple,0\n"
+    (tmp_path / "counts.csv").write_text(rows)
+    (report,) = edgecount("eval", small, tmp_path, "--format=json", "--tolerance=51%").lines
+    assert list(report["classes"]) == ["apples", "cars"] and report["unseen"] is None
+    (tmp_path / "counts.csv").write_text(rows + "photo.png,skis,1\n")
+    (only,) = edgecount(
+        "eval", small, tmp_path, "--format=json", "--tolerance=51%", "--class=car"
+    ).lines
+    assert list(only["classes"]) == ["cars"]
+    assert only["mae"] == pytest.approx(report["classes"]["cars"]["mae"], rel=1e-5)
+    assert (only["percent"], only["bias"]) == pytest.approx((50, -cars), rel=0.01)
+    assert only["within_tolerance"] == 1
+    (tmp_path / "counts.csv").write_text(rows + "photo.png,crars,1\n")
+    edgecount("eval", small, tmp_path, "--class=car").assert_refused("'cars' and 'crars'")
+
+
+def test_class_says_whether_heads_or_persons_are_meant(edgecount, crowd, photo, tmp_path):
+    shutil.copy(photo, tmp_path)
+    (tmp_path / "counts.csv").write_text("image,class,count\nphoto.png,head,7\nphoto.png,person,9")
+    edgecount("eval", crowd, tmp_path).assert_refused("head, person")
+    assert (
+        edgecount("eval", crowd, tmp_path, "--class=head", "--format=json").lines[0]["mean_true"]
+        == 7
+    )

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from edgecount import Counter
 from edgecount.evaluation.accuracy import select
 from edgecount.evaluation.layouts import Dataset
-from edgecount.evaluation.samples import Sample
+from edgecount.evaluation.samples import Sample, with_points
 from edgecount.export.classes import fixed_class
 from edgecount.models.checkpoint import load_source
 from edgecount.models.torch_backend import TorchBackend
@@ -158,7 +158,7 @@ def test_only_a_copy_of_it_is_calibrated(edgecount, tmp_path):
     (site := tmp_path / "site").mkdir()
     rows = ["image,count"]
     with Counter("people", scale=0.5) as counter:
-        for seed in range(10):
+        for seed in range(20):
             generated_scene((256, 192), seed).resize((512, 384)).save(path := site / f"{seed}.png")
             rows.append(f"{path.name},{round(counter.count(path).count)}")
     (site / "counts.csv").write_text("\n".join(rows))
@@ -189,6 +189,17 @@ def test_it_is_scored_against_the_labels_of_its_own_classes(photo, classes, labe
     else:
         chosen = select(bundle, dataset, None).samples
         assert {bundle.find_class(sample.name).name: sample.count for sample in chosen} == true
+
+
+def test_a_class_that_is_never_drawn_is_scored_as_absent(photo):
+    ready, classes = Bundle.open("people"), ("bolts", "nuts")
+    fields = {
+        "pipeline": StudentPipeline(classes=classes),
+        "classes": list(map(fixed_class, classes)),
+    }
+    dataset = Dataset(photo.parent, "LabelMe", {"all": [with_points(photo, "nuts", [(1, 1)])]})
+    chosen = select(Bundle(ready.path, replace(ready.manifest, **fields)), dataset, None).samples
+    assert {sample.name: sample.count for sample in chosen} == {"bolts": 0, "nuts": 1}
 
 
 def test_a_users_own_bundle_of_that_name_comes_first(
