@@ -37,7 +37,13 @@ def train(
 
     options = run.TrainingOptions(preset, init, backgrounds, steps, batch, learning_rate, seed)
     if history := run.train(family, data, output, options, PROGRESS):
-        say(f"Wrote {output} from step {history.best_step}; validation {history.best}")
+        if history.unvalidated_steps:
+            say(f"Validation after {history.best_step} steps: {history.best}")
+            say(f"Wrote {output}, after {history.unvalidated_steps} more steps on all pictures.")
+        else:
+            say(f"Wrote {output} from step {history.best_step}; validation {history.best}")
         if 0 in history.validations:
-            say(f"Before training: {history.validations[0]}")
+            say(f"Before training: {(before := history.validations[0])}")
+            if history.best and history.best.score > before.score:
+                say("Careful: training made it worse there. Score both models on later frames.")
         say(f"Loss plot: {run.plot_path(output)}")

@@ -10,21 +10,18 @@ import torch
 
 from edgecount.models.checkpoint import Checkpoint
 from edgecount.models.student.network import Student
-from edgecount.runtime.families.student import STEP
 from edgecount.runtime.progress import Progress
 from edgecount.training.loop import Trainer, joined_processes
-from edgecount.training.student.crops import CropSource
+from edgecount.training.student.crops import Augmentation
 from edgecount.training.student.examples import Example
-from edgecount.training.student.task import PRESETS, StudentTask, new_student
-from edgecount.training.student.validation import validate
+from edgecount.training.student.task import PRESETS, Material, StudentTask, new_student
+from edgecount.training.student.validation import best_height, heights_to_try
 
-_SIZE_FACTORS = (0.35, 0.5, 0.7)
-_LEAST_HEIGHT = 192
-# A smaller size keeps the counts if it scores within this factor of the best.
-_KEEPS = 1.03
 _SCORED_FRAMES = 64
 # A start that already counts the classes keeps more of what it knows and the teacher does not.
 _KNOWN_CLASSES_RATE = 0.3
+# Mild, since there are many frames, and they are to be counted as the teacher counts them.
+_AUGMENTATION = Augmentation(colour=0.8, soften=0.2, empty=0.03)
 _log = logging.getLogger(__name__)
 
 
@@ -40,19 +37,13 @@ class Lessons:
 
     def teach(self, start: Checkpoint, largest_height: int, progress: Progress) -> Student:
         """`largest_height` is the most rows at which the student may work."""
-        shrunk = (STEP * round(factor * largest_height / STEP) for factor in _SIZE_FACTORS)
-        wanted = (*(max(height, _LEAST_HEIGHT) for height in shrunk), largest_height)
-        heights = sorted({min(height, largest_height) for height in wanted})
+        heights = heights_to_try(largest_height)
         origin = start.source.sha256
         general = cast(Student, start.network)
         rate = _KNOWN_CLASSES_RATE if set(self.classes) <= set(general.config.classes) else 1
         network = self._run(general, origin, heights, rate, progress)
-        some = self.examples[:: -(-len(self.examples) // _SCORED_FRAMES)]
-        scores = {
-            height: validate(network, some, height).score
-            for height in progress.track("Choosing the working size", heights)
-        }
-        height = min(h for h, score in scores.items() if score <= _KEEPS * min(scores.values()))
+        with progress.bar("Choosing the working size"):
+            height = best_height(network, self.examples, heights, _SCORED_FRAMES)
         _log.info("working at %d rows, of %s", height, ", ".join(map(str, heights)))
         return self._run(network, f"{origin}{heights}", [height], rate, progress)
 
@@ -63,14 +54,13 @@ class Lessons:
         preset, steps = PRESETS["finetune"], max(self.steps // 2, 1)
         rate *= preset.schedule.learning_rate
         schedule = replace(preset.schedule, steps=steps, validate_every=steps, learning_rate=rate)
-        recipe = replace(preset, schedule=schedule)
+        recipe = replace(preset, schedule=schedule, augmentation=_AUGMENTATION)
         run = hashlib.sha256(repr((recipe, origin, heights, self.classes, self.seed)).encode())
         for example in self.examples:
             run.update(example.marks.tobytes())
         torch.manual_seed(self.seed)
         network = new_student(self.classes, heights[-1], start)
-        crops = CropSource([self.examples], [], recipe.augmentation, heights)
-        task = StudentTask(recipe, network, crops, validation=[])
+        task = StudentTask(recipe, network, Material([self.examples], [], heights, validation=[]))
         with joined_processes() as process:
             state = self.folder / f"{run.hexdigest()[:16]}.pt"
             Trainer(task, process, self.seed, state).run(progress)

@@ -5,6 +5,7 @@ import statistics
 import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,6 +19,7 @@ from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
 from edgecount.models.student.network import Student
+from edgecount.runtime import fingerprints
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import DataError, UsageError
@@ -93,7 +95,7 @@ def distil(
             lessons = Lessons(classes, training, options.steps, options.seed, work)
             student = lessons.teach(start, height, progress)
 
-            _save(student, draft := Path(scratch) / "student.safetensors", {})
+            _save(student, draft := Path(scratch) / "student.safetensors")
             bundle, _ = export_bundle(draft, Path(scratch) / "bundle", ExportOptions(), progress)
             agreements = _compare(bundle, [answers[p] for p in frames.held_out], progress)
             frame = np.asarray(read_picture(frames.held_out[-1]))
@@ -110,7 +112,9 @@ def distil(
                 slow.backend,
             )
             if not distilled.too_far:
-                _save(student, output, {"agreements": list(map(asdict, agreements))})
+                record = {"agreements": list(map(asdict, agreements))}
+                seen = fingerprints.packed(frames.training, start.description.trained_on)
+                _save(student, output, training=record, trained_on=seen)
             for state in work.glob("*.pt"):
                 state.unlink()
     return distilled
@@ -158,7 +162,7 @@ def _compare(student: Bundle, answers: list[Answers], progress: Progress) -> lis
     ]
 
 
-def _save(student: Student, path: Path, training: dict[str, object]) -> None:
+def _save(student: Student, path: Path, **record: Any) -> None:
     config = msgspec.to_builtins(student.config)
-    description = Description(family="student", config=config, training=training)
+    description = Description(family="student", config=config, **record)
     save_checkpoint(path, description, student.state_dict(), {})

@@ -1,9 +1,13 @@
 """Changes to a picture that leave its objects where they are, and pictures of nothing."""
 
 import io
+import math
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageEnhance, ImageFilter
 
 from edgecount.runtime.images import read_picture
@@ -28,6 +32,46 @@ def vary_sharpness(random: Random, image: Image.Image) -> Image.Image:
         compressed, "JPEG", quality=int(random.integers(50, 96))
     )
     return Image.open(compressed).resize(image.size, Image.Resampling.BILINEAR)
+
+
+def vary_light(random: Random, image: Image.Image) -> Image.Image:
+    """Another time of day: another gamma, uneven light, haze and a sensor's noise."""
+    corners = Image.fromarray(random.uniform(0.6, 1.3, (3, 3)).astype(np.float32))
+    light = np.asarray(corners.resize(image.size, Image.Resampling.BICUBIC))[..., None]
+    levels = np.linspace(0, 1, 256, dtype=np.float32) ** math.exp(random.uniform(-0.5, 0.5))
+    values = levels[np.asarray(image)] * light + random.uniform(-0.03, 0.1)
+    values += random.standard_normal(values.shape, np.float32) * random.uniform(0, 0.03)
+    return Image.fromarray((values.clip(0, 1) * 255).astype(np.uint8))
+
+
+def vary_look(
+    random: Random, image: Image.Image, colour: float, soften: float, grey: float
+) -> Image.Image:
+    """Each change has its probability."""
+    if random.random() < colour:
+        image = vary_colour(random, image)
+    if random.random() < soften:
+        image = vary_sharpness(random, image)
+    return image.convert("L").convert("RGB") if random.random() < grey else image
+
+
+@dataclass(frozen=True)
+class Oval:
+    centre: NDArray[np.float64]
+    radii: NDArray[np.float64]
+    """Both as (x, y) in pixels."""
+
+    @classmethod
+    def somewhere(cls, random: Random, side: int) -> "Oval":
+        return cls(random.uniform(0, side, 2), random.uniform(0.15, 0.55, 2) * side)
+
+    def contains(self, x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.bool_]:
+        (left, top), (wide, high) = self.centre, self.radii
+        return ((x - left) / wide) ** 2 + ((y - top) / high) ** 2 < 1
+
+    def mask(self, side: int) -> NDArray[np.bool_]:
+        """(side, side, 1)."""
+        return self.contains(np.arange(side)[None], np.arange(side)[:, None])[..., None]
 
 
 def plain_picture(random: Random, side: int) -> Image.Image:

@@ -1,11 +1,12 @@
 """Dividing data sets into what is trained on and what decides between checkpoints."""
 
+from collections import defaultdict
 from pathlib import Path
 
-from edgecount.evaluation.layouts import read_dataset
-from edgecount.evaluation.samples import for_single_class
+from edgecount.evaluation.layouts import Dataset, read_dataset
+from edgecount.evaluation.samples import Sample, for_single_class
 from edgecount.runtime.errors import DataError
-from edgecount.runtime.images import require_pictures
+from edgecount.runtime.images import require_pictures, time_order, upright_size
 from edgecount.training.task import TrainingData
 
 _HELD_OUT_OF_MANY, _HELD_OUT_OF_FEW, _MANY = 10, 5, 100
@@ -26,12 +27,28 @@ def read_training_data(
             for_single_class(s, only_class, root) for s, root in zip(sources, roots, strict=True)
         ]
         validation = validation and for_single_class(validation, only_class, roots[0])
-    if validation is None:
-        pictures = list(dict.fromkeys(sample.path for sample in sources[0]))
-        every = _HELD_OUT_OF_MANY if len(pictures) >= _MANY else _HELD_OUT_OF_FEW
-        if len(pictures) < every:
-            raise DataError(f"{roots[0]}: training needs at least {every} labelled pictures")
-        held_out = set(pictures[every - 1 :: every])
+    if is_split_here := validation is None:
+        held_out = _held_out(sources[0], datasets[0])
         validation = [sample for sample in sources[0] if sample.path in held_out]
         sources[0] = [sample for sample in sources[0] if sample.path not in held_out]
-    return TrainingData(sources, validation, require_pictures(backgrounds) if backgrounds else [])
+    pictures = require_pictures(backgrounds) if backgrounds else []
+    return TrainingData(sources, validation or [], pictures, is_split_here)
+
+
+def _held_out(samples: list[Sample], dataset: Dataset) -> set[Path]:
+    """Of each camera the latest frames, since a training frame's neighbour would prove nothing.
+
+    Pictures of one size in one folder are taken for a camera's. Of the others, every nth.
+    """
+    pictures = list(dict.fromkeys(sample.path for sample in samples))
+    every = _HELD_OUT_OF_MANY if len(pictures) >= _MANY else _HELD_OUT_OF_FEW
+    if len(pictures) < every:
+        raise DataError(f"{dataset.root}: training needs at least {every} labelled pictures")
+    cameras = defaultdict(list)
+    for path in () if dataset.is_benchmark else sorted(pictures, key=time_order):
+        cameras[path.parent, upright_size(path)].append(path)
+    held_out, filmed = set(), set()
+    for frames in (frames for frames in cameras.values() if len(frames) >= every):
+        held_out.update(frames[-(len(frames) // every) :])
+        filmed.update(frames)
+    return held_out.union([path for path in pictures if path not in filmed][every - 1 :: every])

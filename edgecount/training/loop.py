@@ -34,6 +34,8 @@ class History:
     validations: dict[int, Validation] = field(default_factory=dict)
     best_step: int = 0
     best_weights: Weights = field(default_factory=dict)
+    unvalidated_steps: int = 0
+    """After `best_step`, the weights were trained for this many on the validation pictures too."""
 
     @property
     def step(self) -> int:
@@ -42,6 +44,17 @@ class History:
     @property
     def best(self) -> Validation | None:
         return self.validations[self.best_step] if self.best_weights else None
+
+    def followed_by(self, later: "History") -> "History":
+        """With the later round's result. If that was not validated, the last figures stand."""
+        scored = {self.step + step: v for step, v in later.validations.items() if v.figures}
+        return History(
+            self.losses + later.losses,
+            self.validations | scored,
+            self.step + later.best_step if scored else self.step,
+            later.best_weights,
+            unvalidated_steps=0 if scored else later.step,
+        )
 
     def summary(self) -> str:
         loss = f"loss {np.mean(self.losses[-50:]):.3g}"
@@ -172,7 +185,7 @@ class Trainer:
         if recent == [True, True] or (history.step == self._schedule.steps and not history.best):
             raise TrainingError(
                 f"training collapsed: at step {history.step} the model counts the same in every "
-                "validation picture; lower --learning-rate, or check the labels"
+                "validation picture; lower --learning-rate, give more --steps, or check the labels"
             )
 
     def save(self) -> None:

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from edgecount.evaluation.samples import PEOPLE
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
+from edgecount.runtime import fingerprints
 from edgecount.runtime.errors import TrainingError, UsageError
 from edgecount.runtime.files import replacing
 from edgecount.runtime.progress import SILENT, Progress
@@ -23,13 +24,14 @@ from edgecount.training.cltr import task as cltr
 from edgecount.training.data import read_training_data
 from edgecount.training.loop import History, Trainer, joined_processes
 from edgecount.training.student import task as student
+from edgecount.training.student.labelled import labelled_task
 from edgecount.training.task import Setting, Task, TrainingData
 from edgecount.training.vlcounter import task as vlcounter
 
 TASKS: dict[str, tuple[Callable[[Any, Setting], Task], Mapping[str, Any]]] = {
     "cltr": (cltr.CltrTask, cltr.PRESETS),
     "vlcounter": (vlcounter.VLCounterTask, vlcounter.PRESETS),
-    "student": (student.labelled_task, student.PRESETS),
+    "student": (labelled_task, student.PRESETS),
 }
 """Per family, its task and its recipes by name."""
 
@@ -79,21 +81,25 @@ def train(
         torch.manual_seed(options.seed)
         task = TASKS[family][0](recipe, Setting(data, start, work, process.device, progress))
         trainer = Trainer(task, process, options.seed, work / "state.pt")
-        history = trainer.run(
-            progress, validate_first=bool(start) and recipe.schedule.start_competes
-        )
+        history = trainer.run(progress, validate_first=bool(start) and task.schedule.start_competes)
+        if later := task.next_round():
+            trainer = Trainer(task := later, process, options.seed + 1, work / "later.pt")
+            history = history.followed_by(trainer.run(progress))
     if process.rank:
         return None
 
     assert history.best is not None
     weights, best = task.finish(history.best_weights, history.best)
     history.validations[history.best_step] = best
+    learnt = {s.path for s in data.train + (data.validation if history.unvalidated_steps else [])}
+    step = history.best_step + history.unvalidated_steps
     description = Description(
         family=family,
         config=msgspec.to_builtins(task.network.config),
         threshold=best.threshold,
         needs_hub=task.needs_hub,
-        training={"preset": preset, "step": history.best_step, "validation": best.figures},
+        training={"preset": preset, "step": step, "validation": best.figures},
+        trained_on=fingerprints.packed(learnt, start.description.trained_on if start else b""),
     )
     save_checkpoint(output, description, weights, start.text_weights if start else {})
     _plot(history, plot_path(output))
@@ -160,7 +166,12 @@ def _plot(history: History, path: Path) -> None:
     loss.set(xlabel="step", title="training loss", yscale="log")
     maes = [validation.figures["MAE"] for validation in history.validations.values()]
     error.plot(list(history.validations), maes, marker="o")
-    error.axvline(history.best_step, color="grey", linestyle=":", label="kept")
+    error.axvline(
+        history.best_step,
+        color="grey",
+        linestyle=":",
+        label="validated" if history.unvalidated_steps else "kept",
+    )
     error.set(xlabel="step", title="validation MAE")
     error.legend()
     with replacing(path) as temporary:

@@ -49,6 +49,8 @@ class TrainingData:
     validation: list[Sample]
     backgrounds: list[Path]
     """Pictures that hold nothing to count."""
+    is_split_here: bool = False
+    """The data has no validation split, so some of its pictures were held out."""
 
     @property
     def train(self) -> list[Sample]:
@@ -117,6 +119,10 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def trained_weights(self) -> Weights:
         """What goes into the checkpoint, on the CPU."""
+
+    def next_round(self) -> "Task | None":
+        """Another task that goes on from the last step's weights, and whose result counts."""
+        return None
 
     def finish(self, weights: Weights, validation: Validation) -> tuple[Weights, Validation]:
         """A last adjustment of the best weights, with their validation after it."""

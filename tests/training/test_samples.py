@@ -92,12 +92,29 @@ def test_the_collage_command_is_seeded_and_overwrites_nothing(
 def test_validation_pictures_are_never_trained_on(collages, discs):
     data = read_training_data([collages, discs], None)
     held_out = {sample.path for sample in data.validation}
-    assert held_out == {collages / "00004.jpg", collages / "00009.jpg"}
+    assert held_out == {collages / "00008.jpg", collages / "00009.jpg"}
     assert (
         len({sample.path for sample in data.train} - held_out)
         == len({s.path for s in data.train})
         == 18
     )
+
+
+def test_each_cameras_latest_frames_validate(tmp_path):
+    sizes = {f"door/{n}.png": (9, 9) for n in range(1, 11)} | {
+        f"hall/{n}.png": (9, 9) for n in range(5)
+    }
+    sizes |= {f"door/photo{n}.png": (20 + n, 9) for n in range(7)}
+    for name, size in sizes.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("RGB", size).save(tmp_path / name)
+    rows = "".join(f"{name},1\n" for name in sorted(sizes))
+    (tmp_path / "counts.csv").write_text(f"image,count\n{rows}")
+    held_out = {
+        s.path.relative_to(tmp_path).as_posix()
+        for s in read_training_data([tmp_path], None).validation
+    }
+    assert held_out == {"door/9.png", "door/10.png", "hall/4.png", "door/photo4.png"}
 
 
 def test_to_a_crowd_model_other_classes_are_background(dotted, tmp_path):

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from edgecount.evaluation.samples import with_points
+from edgecount import Counter
+from edgecount.evaluation.samples import Sample, with_points
 from edgecount.models.checkpoint import load_checkpoint
 from edgecount.runtime.errors import DataError
+from edgecount.runtime.scenes import generated_scene
 from edgecount.training.student.crops import Augmentation, CropSource
 from edgecount.training.student.examples import (
     Example,
@@ -53,8 +55,36 @@ def test_fine_tuning_learns_other_classes_and_remembers_the_size(edgecount, coll
     assert outcome.status == 0, outcome.err
     checkpoint = load_checkpoint(output)
     pipeline, training = checkpoint.pipeline(), checkpoint.description.training
-    assert (pipeline.classes, pipeline.working_height) == (("blue squares", "red discs"), 384)
-    assert training["step"] > 0
+    assert pipeline.classes == ("blue squares", "red discs") and training["step"] == 30
+    assert f"working at {pipeline.working_height} rows" in outcome.err
+    assert "18 more steps on all pictures" in outcome.out
+
+
+def test_bare_counts_teach_and_eval_knows_what_was_trained_on(edgecount, tmp_path, own_cache):
+    rows = ["image,count"]
+    with Counter("people") as counter:
+        for seed in range(8):
+            generated_scene((192, 160), seed).save(path := tmp_path / f"{seed}.png")
+            rows.append(f"{path.name},{round(2 * counter.count(path).count)}")
+    (tmp_path / "first.csv").write_text("\n".join(rows[:6]))
+    (tmp_path / "all.csv").write_text("\n".join(rows))
+    model, bundle = tmp_path / "a.safetensors", tmp_path / "bundle"
+    arguments = ("--init", "people", "--output", model, "--steps", 40, "--batch", 1)
+    assert edgecount("train", "student", tmp_path / "first.csv", *arguments).status == 0
+    edgecount("export", model, "--output", bundle, "--precision", "fp32")
+    outcome = edgecount("eval", bundle, tmp_path / "all.csv", "--format=json")
+    assert "trained on 5 of these 8 pictures" in outcome.err
+    (report,) = outcome.lines
+    seen = {Path(entry["source"]).stem for entry in report["pictures"] if entry["seen_in"]}
+    assert seen == set("01234") and report["unseen"]["counts"] == 3
+    # `people` itself counts half of it.
+    assert report["mean_predicted"] > 0.7 * report["mean_true"]
+
+
+def test_a_table_must_count_every_class_in_every_picture():
+    samples = [Sample(Path(path), name, 1) for path, name in ("ax", "ay", "bx")]
+    with pytest.raises(DataError, match="b: has no count of 'y'"):
+        labelled_examples(samples, ("x", "y"))
 
 
 def test_heads_and_bodies_are_not_added_up_as_people():

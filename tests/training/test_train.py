@@ -38,7 +38,7 @@ def arguments(data, output, *more):
 
 def test_cltr_learns_from_imagenet_weights_and_exports(edgecount, discs, tmp_path, finished):
     output = tmp_path / "discs.safetensors"
-    outcome = edgecount("train", "cltr", discs, "--output", output, "--steps", 40, "--batch", 2)
+    outcome = edgecount("train", "cltr", discs, "--output", output, "--steps", 50, "--batch", 2)
     assert outcome.status == 0, outcome.err
     losses = finished[0][0].losses
     assert sum(losses[-10:]) < 0.7 * sum(losses[:10])
@@ -191,7 +191,7 @@ def test_vlcounter_trains_and_its_bundle_counts_as_validation_did(
     errors = [
         abs(p["predicted"] - p["true"])
         for p in pictures
-        if p["source"].endswith(("4.jpg", "9.jpg"))
+        if p["source"].endswith(("8.jpg", "9.jpg"))
     ]
     recorded = load_checkpoint(output).description.training["validation"]["MAE"]
     assert sum(errors) / len(errors) == pytest.approx(recorded, rel=2e-3)

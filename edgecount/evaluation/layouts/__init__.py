@@ -32,6 +32,10 @@ class Dataset:
     layout: str
     splits: Splits
 
+    @property
+    def is_benchmark(self) -> bool:
+        return self.layout in _BENCHMARKS
+
     def split(self, *names: str) -> tuple[str, list[Sample]]:
         """The first of these splits that there is, with its name."""
         for name in names:

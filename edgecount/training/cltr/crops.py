@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +13,12 @@ from edgecount.runtime.errors import TrainingError
 from edgecount.runtime.families.cltr import TILE, CltrPipeline
 from edgecount.runtime.images import read_picture
 from edgecount.training.augment import (
+    Oval,
     Random,
     background_picture,
     empty_picture,
     spotted_picture,
-    vary_colour,
-    vary_sharpness,
+    vary_look,
 )
 
 _ATTEMPTS = 200
@@ -92,14 +91,9 @@ class CropSource:
             decoy = background_picture(random, TILE, self._backgrounds)
         else:
             decoy = spotted_picture(random, TILE)
-        centre, radii = random.uniform(0, TILE, 2), random.uniform(0.15, 0.55, 2) * TILE
-
-        def is_covered(xy: NDArray[Any]) -> NDArray[np.bool_]:
-            return np.asarray(np.linalg.norm((xy - centre) / radii, axis=-1) < 1)
-
-        covered = is_covered(np.stack(np.meshgrid(range(TILE), range(TILE)), axis=-1))
-        pixels = np.where(covered[..., None], np.asarray(decoy), crop.pixels)
-        return Crop(pixels, crop.padding, crop.points[~is_covered(crop.points)])
+        oval = Oval.somewhere(random, TILE)
+        pixels = np.where(oval.mask(TILE), np.asarray(decoy), crop.pixels)
+        return Crop(pixels, crop.padding, crop.points[~oval.contains(*crop.points.T)])
 
     def _cut(self, random: Random, image: Image.Image, points: NDArray[np.float64]) -> Crop:
         settings = self._augmentation
@@ -116,12 +110,7 @@ class CropSource:
         start, end = np.maximum(origin, 0), origin + TILE
         box = np.minimum([*start / factor, *end / factor], image.size * 2)
         part = image.resize(tuple(end - start), Image.Resampling.LANCZOS, tuple(box))
-        if random.random() < settings.colour:
-            part = vary_colour(random, part)
-        if random.random() < settings.soften:
-            part = vary_sharpness(random, part)
-        if random.random() < settings.grey:
-            part = part.convert("L").convert("RGB")
+        part = vary_look(random, part, settings.colour, settings.soften, settings.grey)
         left, top = start - origin
         pixels = np.pad(np.asarray(part), ((top, 0), (left, 0), (0, 0)))
         inside = ((points >= start) & (points < end)).all(axis=1)

@@ -4,21 +4,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from scipy.ndimage import gaussian_filter
 
-from edgecount.runtime.families.student import CELL, PADDING_GREY
+from edgecount.runtime.families.student import CELL, PADDING_GREY, STEP
 from edgecount.runtime.images import read_picture
 from edgecount.training.augment import (
+    Oval,
     Random,
     empty_picture,
     spotted_picture,
-    vary_colour,
-    vary_sharpness,
+    vary_light,
+    vary_look,
 )
 from edgecount.training.student.examples import Example, Marks
 
@@ -47,11 +47,21 @@ class Augmentation:
     colour: float = 0.5
     soften: float = 0.1
     grey: float = 0.0
+    light: float = 0.0
+    recolour: float = 0.0
+    """Swap the colour channels, where colour says nothing about the class."""
     aim_at_mark: float = 0.5
     empty: float = 0.0
     """Take a background, a plain colour, noise or spots instead."""
     mix: float = 0.0
     """Join the crop with an empty one along an oval, so that no setting rules objects out."""
+
+    def vary(self, random: Random, image: Image.Image) -> Image.Image:
+        if self.recolour and random.random() < self.recolour:
+            image = Image.merge("RGB", [image.getchannel(int(n)) for n in random.permutation(3)])
+        if self.light and random.random() < self.light:
+            image = vary_light(random, image)
+        return vary_look(random, image, self.colour, self.soften, self.grey)
 
 
 @dataclass(frozen=True)
@@ -93,6 +103,20 @@ class CropSource:
         self._backgrounds = [Example(path, np.zeros((0, 4))) for path in backgrounds]
         self._kept: dict[Path, Image.Image] = {}
         self._room = _PIXELS_KEPT
+
+    def draw_whole(self, random: Random, example: Example, height: int | None) -> NDArray[np.uint8]:
+        """(rows, columns, 3) of about this height, padded as for counting, at a random place."""
+        image = self._read(example.path)
+        factors = np.exp(random.uniform(-0.1, 0.1) + random.uniform(-0.05, 0.05, 2))
+        size = np.maximum(
+            np.multiply(image.size, factors * (height or image.height) / image.height), 1
+        ).astype(int)
+        image = image.resize(tuple(size), Image.Resampling.BILINEAR, reducing_gap=1)
+        image = ImageOps.mirror(image) if random.random() < 0.5 else image
+        left, top = before = random.integers(0, STEP // 2, 2)
+        right, bottom = -(size + before) % STEP
+        pixels = np.asarray(self._settings.vary(random, image))
+        return np.pad(pixels, ((top, bottom), (left, right), (0, 0)), constant_values=PADDING_GREY)
 
     def draw(self, random: Random) -> Crop:
         if random.random() < self._settings.empty:
@@ -154,12 +178,7 @@ class CropSource:
         marks = marks[((marks[:, :2] >= 0) & (marks[:, :2] < part.size)).all(axis=1)]
         if random.random() < 0.5:
             part, marks[:, 0] = ImageOps.mirror(part), part.width - marks[:, 0]
-        if random.random() < settings.colour:
-            part = vary_colour(random, part)
-        if random.random() < settings.soften:
-            part = vary_sharpness(random, part)
-        if random.random() < settings.grey:
-            part = part.convert("L").convert("RGB")
+        part = settings.vary(random, part)
         pixels = np.full((settings.side, settings.side, 3), PADDING_GREY, np.uint8)
         pixels[: part.height, : part.width] = np.asarray(part)
         blur = max(_BLUR_PX * max(scale, 1) ** 0.7, _BLUR_PER_RADIUS * example.radius * scale)
@@ -194,16 +213,10 @@ def _mixed(random: Random, crop: Crop, empty: Crop, keeps_oval: bool = False) ->
     """Either an empty oval in the crop, or an oval around one of its marks in the empty one."""
     side = len(crop.pixels)
     keeps_oval = keeps_oval or (bool(len(crop.marks)) and random.random() < 0.5)
-    centre, radii = random.uniform(0, side, 2), random.uniform(0.15, 0.55, 2) * side
+    oval = Oval.somewhere(random, side)
     if keeps_oval:
         # A body hangs below its head.
-        radii = np.sort(radii) * (0.7, 1)
-        centre = crop.marks[random.integers(len(crop.marks)), :2] + (0, radii[1] / 2)
-
-    def is_kept(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.bool_]:
-        inside = ((x - centre[0]) / radii[0]) ** 2 + ((y - centre[1]) / radii[1]) ** 2 < 1
-        return inside == keeps_oval
-
-    kept = is_kept(np.arange(side)[None], np.arange(side)[:, None])
-    pixels = np.where(kept[..., None], crop.pixels, empty.pixels)
-    return Crop(pixels, crop.marks[is_kept(*crop.marks[:, :2].T)], crop.blur_px)
+        radii = np.sort(oval.radii) * (0.7, 1)
+        oval = Oval(crop.marks[random.integers(len(crop.marks)), :2] + (0, radii[1] / 2), radii)
+    pixels = np.where(oval.mask(side) == keeps_oval, crop.pixels, empty.pixels)
+    return Crop(pixels, crop.marks[oval.contains(*crop.marks[:, :2].T) == keeps_oval], crop.blur_px)

@@ -12,7 +12,10 @@ from edgecount.evaluation.samples import PEOPLE, WORDS_FOR_PEOPLE, Sample
 from edgecount.runtime.errors import DataError
 
 Marks = NDArray[np.float64]
-"""(marks, 4): x and y in pixels, the class's number, and the share of an object that lies there."""
+"""(marks, 4): x and y in pixels, the class's number, and the share of an object that lies there.
+
+Where only a count is known, one mark with NaN for x and y holds all of it.
+"""
 
 MOST_CLASSES = 32
 _CROWD = 20
@@ -26,9 +29,13 @@ class Example:
     """Half the diagonal of a usual object in pixels, where the labels have boxes."""
 
     @property
+    def has_places(self) -> bool:
+        return not np.isnan(self.marks).any()
+
+    @property
     def is_labelled(self) -> bool:
         """Whether each mark is one whole object."""
-        return bool((self.marks[:, 3] == 1).all())
+        return self.has_places and bool((self.marks[:, 3] == 1).all())
 
     @cached_property
     def spacing(self) -> float:
@@ -57,12 +64,18 @@ def labelled_classes(samples: list[Sample]) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _marks(sample: Sample, number: int) -> Marks:
+    if sample.points is None:
+        return marks_of(np.full((1, 2), np.nan), number, sample.count)
+    return marks_of(sample.points, number)
+
+
 def _class_of(sample: Sample) -> str:
     return PEOPLE if sample.name in ("", *WORDS_FOR_PEOPLE) else sample.name
 
 
 def labelled_examples(samples: list[Sample], classes: tuple[str, ...]) -> list[Example]:
-    """One for each picture. A class that has no sample there is taken to be absent."""
+    """One for each picture. A class that is not drawn there is taken to be absent."""
     if len(words := {s.name for s in samples if s.count and _class_of(s) == PEOPLE} - {""}) > 1:
         raise DataError(
             f"the labels have the classes {', '.join(sorted(words))}, which would count a person "
@@ -73,8 +86,13 @@ def labelled_examples(samples: list[Sample], classes: tuple[str, ...]) -> list[E
         by_picture.setdefault(sample.path, []).append(sample)
     examples = []
     for path, own in by_picture.items():
+        lacking = set(classes) - set(map(_class_of, own))
+        if lacking and all(sample.points is None and sample.name for sample in own):
+            raise DataError(
+                f"{path}: has no count of '{min(lacking)}'; add its row, with 0 for none"
+            )
         own = [sample for sample in own if sample.count and _class_of(sample) in classes]
-        marks = [marks_of(s.require_points(), classes.index(_class_of(s))) for s in own]
+        marks = [_marks(sample, classes.index(_class_of(sample))) for sample in own]
         radii = [radius for s in own if s.radii is not None for radius in s.radii]
         radius = float(np.median(radii)) if radii else 0.0
         examples.append(Example(path, np.concatenate([np.zeros((0, 4)), *marks]), radius))

@@ -21,3 +21,9 @@ def student_loss(logits: Tensor, density: Tensor) -> Tensor:
         losses = losses + _COUNT_WEIGHT * sums.abs().sum(each)
     # Or the densest crowds would decide everything.
     return (losses / (density.sum(each) + _FEW_OBJECTS).sqrt()).mean()
+
+
+def whole_count_loss(logits: Tensor, counts: Tensor) -> Tensor:
+    """For one frame: `logits` is (1, classes, rows, columns), and `counts` (classes,)."""
+    errors = F.smooth_l1_loss(logits[0].sigmoid().sum((1, 2)), counts, reduction="none")
+    return (errors / (counts + _FEW_OBJECTS).sqrt()).sum()

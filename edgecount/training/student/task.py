@@ -1,26 +1,27 @@
 """Training a student: the recipes, the start and the batches."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from edgecount.models import hub
 from edgecount.models.family import Weights
 from edgecount.models.student.network import Student, StudentConfig, network_input, to_cells
 from edgecount.runtime.families.student import StudentPipeline
-from edgecount.runtime.images import upright_size
 from edgecount.training.augment import Random
 from edgecount.training.student.crops import Augmentation, Crop, CropSource
-from edgecount.training.student.examples import Example, labelled_classes, labelled_examples
-from edgecount.training.student.loss import student_loss
+from edgecount.training.student.examples import Example
+from edgecount.training.student.loss import student_loss, whole_count_loss
 from edgecount.training.student.validation import validate
-from edgecount.training.task import ParameterGroup, Schedule, Setting, Task, Validation
+from edgecount.training.task import ParameterGroup, Schedule, Task, Validation
 
 _BACKBONE_RATE = 0.5
 
@@ -34,7 +35,11 @@ class StudentRecipe:
     mined_from: int = 0
     """Add to each batch the one of this many empty crops in which the network sees the most."""
     is_for_site: bool = False
-    """If all pictures have one height, the student takes that as its working height."""
+    """It is trained in the two rounds of `SiteTask`."""
+
+    @property
+    def batch_pixels(self) -> int:
+        return self.schedule.batch * self.augmentation.side**2
 
 
 _GENERAL = Augmentation(far=0.55, colour=0.7, soften=0.35, grey=0.08, empty=0.13, mix=0.15)
@@ -50,25 +55,35 @@ PRESETS = {
         mined_from=3,
     ),
     "finetune": StudentRecipe(
-        replace(_SCHEDULE, steps=600, batch=8, learning_rate=5e-4, validate_every=150),
-        Augmentation(colour=0.8, soften=0.2, empty=0.03),
+        replace(_SCHEDULE, steps=1000, batch=8, learning_rate=5e-4, validate_every=250),
+        Augmentation(
+            near_scale=1.5, least_spacing_px=4, colour=0.8, light=0.8, soften=0.4, empty=0.03
+        ),
         is_for_site=True,
     ),
 }
 
 
-def labelled_task(recipe: StudentRecipe, setting: Setting) -> "StudentTask":
-    """The student counts the classes that the labels name."""
-    data, start = setting.data, cast(Student, setting.start.network) if setting.start else None
-    classes, height = labelled_classes(data.train), start.config.working_height if start else None
-    if recipe.is_for_site and not height:
-        sizes = {upright_size(sample.path) for sample in data.train}
-        heights = {StudentPipeline().working_size(size)[1] for size in sizes}
-        height = heights.pop() if len(sizes) == 1 else None
-    network = new_student(classes, height, start)
-    sources = [labelled_examples(source, classes) for source in data.sources]
-    crops = CropSource(sources, data.backgrounds, recipe.augmentation, [height])
-    return StudentTask(recipe, network, crops, labelled_examples(data.validation, classes))
+@dataclass(frozen=True)
+class Material:
+    sources: list[list[Example]]
+    backgrounds: list[Path]
+    heights: Sequence[int | None]
+    """Each picture is scaled to one of them; None leaves it as it is."""
+    validation: list[Example]
+
+    @property
+    def examples(self) -> list[Example]:
+        return [example for source in self.sources for example in source]
+
+
+@dataclass(frozen=True)
+class _Batch:
+    crops: list[Crop]
+    empty: list[Crop]
+    """To be mined."""
+    frames: list[tuple[NDArray[np.uint8], NDArray[np.float64]]]
+    """Whole ones, with the count of each class."""
 
 
 def new_student(classes: tuple[str, ...], height: int | None, start: Student | None) -> Student:
@@ -91,16 +106,19 @@ def new_student(classes: tuple[str, ...], height: int | None, start: Student | N
 class StudentTask(Task):
     network: Student
 
-    def __init__(
-        self, recipe: StudentRecipe, network: Student, crops: CropSource, validation: list[Example]
-    ) -> None:
+    def __init__(self, recipe: StudentRecipe, network: Student, material: Material) -> None:
         super().__init__()
-        self.schedule, self._recipe = recipe.schedule, recipe
+        self.schedule, self._recipe, self._material = recipe.schedule, recipe, material
         self.network = network.to(memory_format=torch.channels_last)
-        self._crops, self._validation = crops, validation
+        placed = [own for each in material.sources if (own := [e for e in each if e.has_places])]
+        self._crops = CropSource(
+            placed, material.backgrounds, recipe.augmentation, material.heights
+        )
+        self._counted = [example for example in material.examples if not example.has_places]
+        self._counted_share = len(self._counted) / len(material.examples)
         for layer in network.modules():
             if isinstance(layer, nn.Conv2d) and layer.groups > 1:
-                layer.forward = partial(_in_fp32, layer.forward)  # type: ignore[method-assign]
+                layer.forward = partial(_in_fp32, layer)  # type: ignore[method-assign]
 
     def parameter_groups(self) -> list[ParameterGroup]:
         groups: dict[tuple[float, bool], list[nn.Parameter]] = {}
@@ -109,39 +127,61 @@ class StudentTask(Task):
             groups.setdefault((factor, parameter.dim() > 1), []).append(parameter)
         return [ParameterGroup(parameters, *how) for how, parameters in groups.items()]
 
-    def draw(self, random: Random) -> tuple[list[Crop], list[Crop]]:
-        return (
-            [self._crops.draw(random) for _ in range(self.schedule.batch)],
-            [self._crops.draw_empty(random) for _ in range(self._recipe.mined_from)],
-        )
+    def draw(self, random: Random) -> _Batch:
+        if self._counted and random.random() < self._counted_share:
+            return _Batch([], [], list(self._draw_frames(random)))
+        crops = [self._crops.draw(random) for _ in range(self.schedule.batch)]
+        empty = [self._crops.draw_empty(random) for _ in range(self._recipe.mined_from)]
+        return _Batch(crops, empty, [])
 
-    def forward(self, batch: tuple[list[Crop], list[Crop]], progress: float) -> Tensor:
-        crops, empty = batch
-        if empty:
+    def _draw_frames(self, random: Random) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """A count holds only for the whole frame. Together they have about a batch's pixels."""
+        room, heights = self._recipe.batch_pixels, self._material.heights
+        while True:
+            example = self._counted[random.integers(len(self._counted))]
+            height = heights[int(random.integers(len(heights)))]
+            pixels = self._crops.draw_whole(random, example, height)
+            yield pixels, example.counts(len(self.network.config.classes))
+            if (room := room - pixels[..., 0].size) < pixels[..., 0].size:
+                return
+
+    def forward(self, batch: _Batch, progress: float) -> Tensor:
+        crops = batch.crops
+        if batch.empty:
             self.network.eval()
             with torch.no_grad():
-                crops = [*crops, empty[int(self._logits(empty).sigmoid().sum((1, 2, 3)).argmax())]]
+                counts = (
+                    self._logits([crop.pixels for crop in batch.empty]).sigmoid().sum((1, 2, 3))
+                )
+            crops = [*crops, batch.empty[int(counts.argmax())]]
         self.network.train(self._recipe.live_norms)
+        if batch.frames:
+            losses = [
+                whole_count_loss(self._logits([pixels]), torch.tensor(true).float().to(self.device))
+                for pixels, true in batch.frames
+            ]
+            return torch.stack(losses).mean()
         density = np.stack([crop.density(len(self.network.config.classes)) for crop in crops])
-        return student_loss(self._logits(crops), torch.from_numpy(density).to(self.device))
+        logits = self._logits([crop.pixels for crop in crops])
+        return student_loss(logits, torch.from_numpy(density).to(self.device))
 
-    def _logits(self, crops: list[Crop]) -> Tensor:
-        tiles = torch.from_numpy(np.stack([crop.pixels for crop in crops])).to(self.device)
+    def _logits(self, pictures: list[NDArray[np.uint8]]) -> Tensor:
+        tiles = torch.from_numpy(np.stack(pictures)).to(self.device)
         with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
             features = self.network.features(network_input(tiles, StudentPipeline()))
         return to_cells(self.network.output(features.float())).float()
 
     def validate(self) -> Validation:
-        if not self._validation:
+        if not self._material.validation:
             # Whoever gives none judges the last step's weights themselves.
             return Validation(0, {}, collapsed=False)
-        return validate(self.network, self._validation, self.network.config.working_height)
+        return validate(self.network, self._material.validation, self.network.config.working_height)
 
     def trained_weights(self) -> Weights:
         return {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
 
 
-def _in_fp32(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+def _in_fp32(layer: nn.Conv2d, x: Tensor) -> Tensor:
     """A CPU takes ten times as long over a depthwise convolution's gradients in bfloat16."""
     with torch.autocast("cpu", enabled=False):
-        return forward(x.float()).to(x.dtype)
+        return nn.Conv2d.forward(layer, x.float()).to(x.dtype)

@@ -6,7 +6,7 @@ from edgecount.evaluation.metrics import count_hits
 from edgecount.models.student.family import StudentFamily
 from edgecount.models.student.network import Student
 from edgecount.models.torch_backend import TorchBackend
-from edgecount.runtime.families.student import StudentPipeline
+from edgecount.runtime.families.student import STEP, StudentPipeline
 from edgecount.runtime.images import read_picture
 from edgecount.runtime.manifest import fixed_classes
 from edgecount.runtime.predictor import Predictor
@@ -16,6 +16,9 @@ from edgecount.training.task import Validation, is_collapsed
 
 _HIT_DISTANCE_PX = 8
 _GRID = 4
+_SIZE_FACTORS, _LEAST_HEIGHT = (0.35, 0.5, 0.7), 192
+# A smaller size keeps the counts if it scores within this factor of the best.
+_KEEPS = 1.03
 
 
 def validate(network: Student, examples: list[Example], working_height: int | None) -> Validation:
@@ -29,7 +32,7 @@ def validate(network: Student, examples: list[Example], working_height: int | No
         for number, result in enumerate(predictor.count(read_picture(example.path))):
             marks = example.marks[example.marks[:, 2] == number]
             counts.append((result.count, marks[:, 3].sum()))
-            local_errors.append(_local_error(result, marks))
+            local_errors.append(_local_error(result, marks) if example.has_places else 0)
             if is_labelled:
                 hits += count_hits(result.require_points()[:, :2], marks[:, :2], _HIT_DISTANCE_PX)
                 points += len(result.require_points()) + len(marks)
@@ -37,6 +40,20 @@ def validate(network: Student, examples: list[Example], working_height: int | No
     error = float(np.abs(found - true).mean())
     figures = {"MAE": error} | ({"F1": 2 * hits / points} if points else {})
     return Validation(error + float(np.mean(local_errors)), figures, is_collapsed(found, true))
+
+
+def heights_to_try(largest: int) -> list[int]:
+    shrunk = (STEP * round(factor * largest / STEP) for factor in _SIZE_FACTORS)
+    return sorted({largest, *(min(max(height, _LEAST_HEIGHT), largest) for height in shrunk)})
+
+
+def best_height(network: Student, examples: list[Example], heights: list[int], most: int) -> int:
+    """The fewest rows that keep the counts, judged on at most this many of the examples."""
+    if len(heights) == 1:
+        return heights[0]
+    some = examples[:: -(-len(examples) // most)]
+    scores = {height: validate(network, some, height).score for height in heights}
+    return min(h for h, score in scores.items() if score <= _KEEPS * min(scores.values()))
 
 
 def _local_error(result: Result, marks: Marks) -> float:
