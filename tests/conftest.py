@@ -19,6 +19,7 @@ from edgecount.runtime.engines import loader
 from edgecount.runtime.errors import UnavailableError
 from edgecount.runtime.scenes import generated_scene
 from tests.golden.make_checkpoint import write_checkpoint
+from tests.live.services import HOST, find_program
 from tests.stand_ins.binding_names import VERSIONS
 from tests.stand_ins.cuda import CudaStandIn
 from tests.stand_ins.tensorrt import Behaviour, OnnxExecutor, make_tensorrt
@@ -60,6 +61,33 @@ def surroundings(request, monkeypatch, tmp_path):
     logger = logging.getLogger("edgecount")
     monkeypatch.setattr(logger, "handlers", [])
     monkeypatch.setattr(logger, "propagate", True)
+
+
+@pytest.fixture(autouse=True)
+def programs(request):
+    for marker in request.node.iter_markers("needs"):
+        if missing := [name for name in marker.args if not find_program(name)]:
+            reason = f"needs {', '.join(missing)}; .ci/run shows how to install"
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def page():
+    """A page in Chromium. A script error, or a request to any host but loopback, fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_program("chromium"), args=quiet)
+        context = browser.new_context(permissions=["clipboard-read"])
+        requests, errors = [], []
+        context.on("request", lambda request: requests.append(request.url))
+        context.on("weberror", lambda error: errors.append(error.error))
+        yield context.new_page()
+        browser.close()
+    assert not errors and all(
+        url.removeprefix("blob:").startswith(f"http://{HOST}:") for url in requests
+    )
 
 
 @pytest.fixture

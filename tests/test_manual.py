@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -15,17 +16,21 @@ from edgecount.cli import app
 from edgecount.distillation.agreement import Agreement
 from edgecount.distillation.lessons import Lessons
 from edgecount.export import search
+from edgecount.labelling.folder import LabelFolder, Mark
+from edgecount.live.web.connections import listen
 from edgecount.models.checkpoint import STARTERS
 from edgecount.runtime import autotune
 from edgecount.runtime.scenes import generated_scene
 from edgecount.training.run import TASKS
-from tests.live.clips import SCENE, write_clip
+from tests.live.clips import MOVING, SCENE, write_clip
 from tests.support import ROOT, linked_copy
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Commands on these pages reproduce measurements or set up a Jetson: they are parsed, but not run.
 NOT_RUN = {"starters.md", "benchmarks.md", "jetson.md"}
-NEEDS_MORE = re.compile(r"rtsp://|/dev/video|--config|--compute-capability|NWPU|ShanghaiTech")
+NEEDS_MORE = re.compile(
+    r"rtsp://|/dev/video|--config|--compute-capability|--undo|NWPU|ShanghaiTech"
+)
 
 
 def blocks(page, language):
@@ -59,7 +64,17 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache)
         shutil.copy("my-site/0.jpg", copy)
     Image.new("RGBA", (30, 30), "red").save("cutouts/parts/one.png")
     write_clip(tmp_path / "clip.mp4", [SCENE] * 3)
+    write_clip(tmp_path / "recording.mp4", MOVING[::6], fps=2)
 
+    def accept_all(_):
+        """In place of the user, while `label` waits."""
+        folder = LabelFolder(tmp_path / "frames")
+        for picture in folder.pictures:
+            folder.accept(picture, [Mark(9, 9, "people")], None)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("edgecount.cli.label.time", SimpleNamespace(sleep=accept_all))
+    monkeypatch.setattr("edgecount.live.web.access.listen", lambda host, _: listen(host, 0))
     monkeypatch.setitem(STARTERS, "objects", small_vlcounter)
     monkeypatch.setattr("edgecount.training.collage._SIZES_PX", (90, 100, 115))
     monkeypatch.setattr("edgecount.runtime.families.scaling._SITE_SCALES", (0.5,))

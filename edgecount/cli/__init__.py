@@ -14,6 +14,7 @@ from edgecount.cli import (
     bench,
     build,
     calibrate,
+    capture,
     classes,
     collage,
     count,
@@ -21,6 +22,7 @@ from edgecount.cli import (
     doctor,
     evaluate,
     export,
+    label,
     report,
     train,
     watch,
@@ -64,6 +66,8 @@ app.command()(classes.classes)
 app.command()(bench.bench)
 app.command()(calibrate.calibrate)
 app.command("eval")(evaluate.evaluate)
+app.command(context_settings={"allow_extra_args": True})(capture.capture)
+app.command()(label.label)
 app.command()(train.train)
 app.command()(distill.distill)
 app.command()(collage.collage)
@@ -72,14 +76,15 @@ app.command()(report.report)
 
 
 def _refuse_misplaced_addresses(arguments: Sequence[str]) -> None:
-    """Anywhere but among `watch`'s sources, an error would repeat one with its password."""
+    """Anywhere but as a camera's source, an error would repeat one with its password."""
     for before, argument in pairwise(["", *arguments]):
         is_option = argument.startswith("-")
         value = argument.partition("=")[2] if is_option else argument
         is_positional = not is_option and not re.fullmatch(r"--[^=]+", before)
-        if is_address(value) and not (arguments[0] == "watch" and is_positional):
+        if is_address(value) and not (arguments[0] in ("watch", "capture") and is_positional):
             raise UsageError(
-                f"{shown_source(value)}: a URL or a pipeline can only be a source of 'watch'"
+                f"{shown_source(value)}: a URL or a pipeline can only be a source of 'watch' "
+                "or 'capture'"
             )
 
 

@@ -1,8 +1,7 @@
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,6 +18,7 @@ from edgecount.cli.options import (
     Threshold,
     split_list,
 )
+from edgecount.cli.signals import on_signals
 from edgecount.cli.terminal import PROGRESS, notify, report_error
 from edgecount.live.secrets import is_address
 from edgecount.runtime.drawing import format_count
@@ -102,7 +102,7 @@ def _run(site: "Site", output_format: LineFormat | None) -> None:
 
     share_one_heap()
     # Nothing needs flushing yet, and building an engine cannot be interrupted.
-    with _on_signals(signal.SIG_DFL):
+    with on_signals(signal.SIG_DFL):
         watching = Watch(site, PROGRESS)
     for backend in watching.backends.values():
         notify(f"Counting with {backend}")
@@ -112,7 +112,7 @@ def _run(site: "Site", output_format: LineFormat | None) -> None:
     def should_stop() -> bool:
         return bool(signals) or (not site.has_outputs and any(p.is_closed for p in printers))
 
-    with _on_signals(lambda number, _: signals.append(number)):
+    with on_signals(lambda number, _: signals.append(number)):
         try:
             status = 0 if watching.run(should_stop, *printers) else 1
         except EdgecountError as error:
@@ -123,16 +123,6 @@ def _run(site: "Site", output_format: LineFormat | None) -> None:
             # output would change the status. All that can be flushed has been.
             os._exit(status)
     raise typer.Exit(status)
-
-
-@contextmanager
-def _on_signals(handler: Callable[[int, object], None] | signal.Handlers) -> Iterator[None]:
-    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
 
 
 def _printer(output_format: LineFormat) -> "StreamOutput":

@@ -1,26 +1,17 @@
 """Choosing a site's frames from pictures and videos: spread evenly, and no two alike."""
 
 import logging
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
-import numpy as np
-from PIL import Image
-
+from edgecount.labelling.variety import Thumbnail, differs, evenly, thumbnail_of
 from edgecount.runtime.errors import DataError, PictureError
-from edgecount.runtime.images import is_video, read_picture, require_pictures
+from edgecount.runtime.images import is_video, read_picture, require_pictures, time_order
 from edgecount.runtime.progress import Progress
 
 LEAST_FRAMES = 30
 
 _HELD_OUT_SHARE = 0.2
-_THUMBNAIL = (160, 90)
-# A distant person who moves changes about this many cells; a clock in a corner changes fewer.
-_LEAST_CHANGED_CELLS, _LEAST_CHANGE = 25, 12
-_Item = TypeVar("_Item")
 _log = logging.getLogger(__name__)
 
 
@@ -39,7 +30,7 @@ def choose_frames(inputs: list[Path], most: int, scratch: Path, progress: Progre
         if is_video(path) or path.is_file():
             files.append(path)
         else:
-            files += sorted(require_pictures(path, or_videos=True), key=_by_number)
+            files += sorted(require_pictures(path, or_videos=True), key=time_order)
     found: list[Path] = []
     share = max(2 * most // max(sum(map(is_video, files)), 1), 1)
     for number, path in enumerate(files):
@@ -50,8 +41,8 @@ def choose_frames(inputs: list[Path], most: int, scratch: Path, progress: Progre
             found += write_frames(path, share, scratch / f"video-{number}", progress)
         else:
             found.append(path)
-    candidates = _evenly(found, 2 * most)
-    chosen = _evenly(_distinct(candidates, progress), most)
+    candidates = evenly(found, 2 * most)
+    chosen = evenly(_distinct(candidates, progress), most)
     if len(found) < LEAST_FRAMES:
         raise DataError(
             f"too few frames: found {len(found)}, and a student needs {LEAST_FRAMES}, better 150; "
@@ -67,28 +58,15 @@ def choose_frames(inputs: list[Path], most: int, scratch: Path, progress: Progre
     return Frames(chosen[:held_out], chosen[held_out:])
 
 
-def _by_number(path: Path) -> str:
-    """So that frame 9 comes before frame 10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
-
-
-def _evenly(items: Sequence[_Item], most: int) -> list[_Item]:
-    places = np.linspace(0, len(items) - 1, min(most, len(items)))
-    return [items[round(place)] for place in places]
-
-
 def _distinct(paths: list[Path], progress: Progress) -> list[Path]:
     """A held-out frame that is like an earlier one would prove nothing."""
-    kept: dict[Path, np.ndarray] = {}
+    kept: dict[Path, Thumbnail] = {}
     for path in progress.track("Reading the frames", paths):
         try:
-            grey = read_picture(path).convert("L").resize(_THUMBNAIL, Image.Resampling.BOX)
+            thumbnail = thumbnail_of(read_picture(path))
         except PictureError as error:
             _log.warning("%s; it is left out", error)
             continue
-        cells = np.asarray(grey, np.float32)
-        cells = cells - cells.mean()
-        changed = ((np.abs(cells - other) >= _LEAST_CHANGE).sum() for other in kept.values())
-        if all(count >= _LEAST_CHANGED_CELLS for count in changed):
-            kept[path] = cells
+        if differs(thumbnail, kept.values()):
+            kept[path] = thumbnail
     return list(kept)

@@ -6,6 +6,7 @@ from pathlib import Path
 import av
 from PIL import Image
 
+from edgecount.labelling.variety import Spread
 from edgecount.live.frames import Converter
 from edgecount.live.site import CameraSettings
 from edgecount.live.sources.source import Source
@@ -19,24 +20,21 @@ _log = logging.getLogger(__name__)
 def write_frames(video: Path, most: int, folder: Path, progress: Progress) -> list[Path]:
     """At even intervals, which double whenever there are more than `most`."""
     folder.mkdir()
-    written: dict[int, Path] = {}
-    converter, every = Converter(), 1
+    spread, converter = Spread(_LEAST_INTERVAL_S, most), Converter()
     source = Source(CameraSettings(name="site", source=str(video.absolute())))
     try:
         with source.connect() as feed, progress.bar(f"Reading {video.name}") as bar:
-            for frame in feed.frames:
-                tick = int(frame.clock / _LEAST_INTERVAL_S) // every * every
-                if tick in written or frame.is_damaged:
-                    continue
-                written[tick] = path = folder / f"{tick}.jpg"
-                Image.fromarray(converter.upright_rgb(frame)).save(path, quality=95, subsampling=0)
-                bar.update(0, f"{frame.clock:.0f} s")
-                if len(written) > most:
-                    every *= 2
-                    for tick in [tick for tick in written if tick % every]:
-                        written.pop(tick).unlink()
+            for number, frame in enumerate(feed.frames):
+                if spread.wants(frame.clock) and not frame.is_damaged:
+                    image, path = (
+                        Image.fromarray(converter.upright_rgb(frame)),
+                        folder / f"{number}.jpg",
+                    )
+                    image.save(path, quality=95, subsampling=0)
+                    spread.add(frame.clock, path)
+                    bar.update(0, f"{frame.clock:.0f} s")
     except (SourceError, PictureError, av.FFmpegError) as error:
-        if not written:
+        if not spread.files:
             raise DataError(f"{video}: {first_line(error)}") from error
         _log.warning("%s: %s; its whole frames are used", video, first_line(error))
-    return list(written.values())
+    return spread.files

@@ -13,7 +13,7 @@ from edgecount.live.cameras import Camera
 from edgecount.live.frames import Frame
 from edgecount.live.readings import AlertState, Reading, RunningMedian
 from edgecount.live.site import CameraSettings
-from edgecount.live.tile_cache import TileCache, thumbnails_of
+from edgecount.live.tile_cache import TileCache, runs_all_tiles, thumbnails_of
 from edgecount.live.zones import Zoned, Zones
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
@@ -76,7 +76,7 @@ class CameraCounter:
         tiles = self._predictor.prepare(pixels)
         thumbnails = thumbnails_of(tiles) if self.camera.settings.reuse else None
         needed, started = self._zones.needed_tiles(tiles), {}
-        if thumbnails is None and needed.all():
+        if runs_all_tiles(needed, thumbnails):
             started[self.passes[0]] = self._predictor.start(self.passes[0], tiles.inputs)
         return Prepared(tiles, needed, thumbnails, started)
 
@@ -101,7 +101,7 @@ class CameraCounter:
         counts.update(zoned.zones.items())
         return self._reading(
             name,
-            time=time.time() - (time.monotonic() - frame.arrived),
+            time=frame.unix_time,
             position=frame.position,
             count=result.count,
             may_be_low=result.may_be_low,

@@ -12,6 +12,7 @@ from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from edgecount.live.visibility import VisibilityCheck
 from edgecount.runtime.errors import PictureError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.images import Pixels, Prescaled
@@ -68,6 +69,15 @@ class Frame:
     def clock(self) -> float:
         """The seconds by which smoothing, alerts and reuse go."""
         return self.arrived if self.position is None else self.position
+
+    @property
+    def unix_time(self) -> float:
+        """When it arrived, as Unix time."""
+        return time.time() - (time.monotonic() - self.arrived)
+
+    def problem(self, visibility: VisibilityCheck) -> str | None:
+        """Why it cannot be counted."""
+        return "the frame is damaged" if self.is_damaged else visibility.problem(self.video)
 
 
 class Converter:

@@ -192,10 +192,8 @@ class _Preparer:
         self._visibility = VisibilityCheck(plain_view=counter.camera.settings.plain_view)
 
     def prepare(self, frame: Frame) -> Prepared | str:
-        if frame.is_damaged:
-            return "the frame is damaged"
         try:
-            return self._visibility.problem(frame.video) or self._counter.prepare(
+            return frame.problem(self._visibility) or self._counter.prepare(
                 self._converter.for_pipeline(frame, self._counter.pipeline)
             )
         except (PictureError, av.FFmpegError) as error:

@@ -19,6 +19,11 @@ def thumbnails_of(tiles: Tiles) -> NDArray[np.int16]:
     return np.stack(cells).astype(np.int16)
 
 
+def runs_all_tiles(needed: NDArray[np.bool_], thumbnails: NDArray[np.int16] | None) -> bool:
+    """Then no earlier frame matters, and the graph may be started ahead."""
+    return thumbnails is None and bool(needed.all())
+
+
 class TileCache:
     """The outputs for one camera and pass."""
 
@@ -39,7 +44,7 @@ class TileCache:
         run: Run,
     ) -> Tensors:
         """Valid until the next call. `thumbnails` is None where nothing is reused."""
-        if thumbnails is None and needed.all():
+        if runs_all_tiles(needed, thumbnails):
             return run(tiles.inputs)
         if thumbnails is None or self._size != tiles.original_size:
             # Where masks cover everything, one tile still has to give the outputs' shapes.

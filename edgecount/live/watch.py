@@ -1,5 +1,6 @@
 """Putting a site's cameras, engines and outputs together, and taking them apart again."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,9 +18,10 @@ from edgecount.live.outputs.mqtt import MqttOutput
 from edgecount.live.outputs.video import VideoOutput
 from edgecount.live.site import Site
 from edgecount.live.sources.source import check_source
+from edgecount.live.web.access import serving
 from edgecount.live.web.board import Board
 from edgecount.live.web.metrics import Metrics
-from edgecount.live.web.server import serving
+from edgecount.live.web.server import make_app
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import EdgecountError, SiteError
@@ -28,6 +30,7 @@ from edgecount.runtime.selection import graphs_for, open_backend
 
 # What is left of the 2 seconds after SIGTERM is for noticing it and for leaving.
 _FLUSH_S, _JOIN_S = 1.0, 0.2
+_log = logging.getLogger(__name__)
 
 
 class Watch:
@@ -72,7 +75,8 @@ class Watch:
         metrics = Metrics(board, outputs)
         with ExitStack() as running:
             if site.web:
-                running.enter_context(serving(site.web, board, metrics, outputs))
+                app = make_app(site.web, board, metrics, outputs)
+                _log.info("the live page is at %s", running.enter_context(serving(app, site.web)))
             running.enter_context(logging_faults(outputs))
             for output in outputs:
                 output.start()

@@ -1,20 +1,10 @@
-import os
 import time
 from types import SimpleNamespace
 
 import pytest
 
 from tests.live.clips import SCENE, jpeg_of, write_clip
-from tests.live.services import find_program
 from tests.live.web_cameras import web_server
-
-
-@pytest.fixture(autouse=True)
-def programs(request):
-    for marker in request.node.iter_markers("needs"):
-        if missing := [name for name in marker.args if not find_program(name)]:
-            reason = f"needs {', '.join(missing)}; .ci/run shows how to install"
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture

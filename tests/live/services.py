@@ -17,6 +17,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 HOST = "127.0.0.1"
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from edgecount.cli import main; main()"
 
 
 def find_program(name):
@@ -94,6 +95,14 @@ class Service:
         self.kill()
 
 
+def edgecount_server(*arguments, port=None):
+    """One of edgecount's commands that listen, without torch."""
+    port = port or free_port()
+    service = Service("python", "-c", WITHOUT_TORCH, *arguments, "--port", port, port=port)
+    service.command[0] = sys.executable
+    return service
+
+
 def rtsp_server(folder, password=None):
     """Anyone may publish; with a password, only the user `viewer` may read."""
     port = free_port()
@@ -160,9 +169,16 @@ class Watcher:
     """`edgecount watch` in its own process, without torch. Lines get the time they were `seen`."""
 
     def __init__(self, *arguments, **environment):
-        program = "import sys; sys.modules['torch'] = None; from edgecount.cli import main; main()"
         self.process = subprocess.Popen(
-            [sys.executable, "-c", program, "watch", *map(str, arguments), "--format", "jsonl"],
+            [
+                sys.executable,
+                "-c",
+                WITHOUT_TORCH,
+                "watch",
+                *map(str, arguments),
+                "--format",
+                "jsonl",
+            ],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

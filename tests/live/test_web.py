@@ -1,14 +1,13 @@
 import pytest
 import tomli
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.live.clips import BLACK, write_site
-from tests.live.services import HOST, Watcher, eventually, fetch, find_program, free_port
+from tests.live.services import HOST, Watcher, eventually, fetch, free_port
 
 NAME = '<img src=x onerror="alert(1)"> \\ "door"'
 TOKEN = "a+token/of-some-length="
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 def test_without_a_token_only_loopback_names_are_answered(edgecount, crowd, mjpeg):
@@ -21,10 +20,10 @@ def test_without_a_token_only_loopback_names_are_answered(edgecount, crowd, mjpe
 
 
 @pytest.mark.needs("chromium")
-def test_the_page_and_the_metrics_behind_a_token(crowd, mjpeg, tmp_path):
+def test_the_page_and_the_metrics_behind_a_token(crowd, mjpeg, tmp_path, page):
     port, camera = free_port(), {"name": NAME, "source": mjpeg.url, "rate": 1}
     site = write_site(tmp_path, crowd, [camera], web={"port": port, "token": "${TOKEN}"})
-    with Watcher("--config", site, TOKEN=TOKEN) as watcher, sync_playwright() as playwright:
+    with Watcher("--config", site, TOKEN=TOKEN) as watcher:
         count = watcher.next_line(status="ok")["count"]
         for path in ("/", "/?token=wrong", "/state", "/frame/0.jpg", "/metrics"):
             assert fetch(port, path, Authorization="Bearer wrong")[0] == 401
@@ -39,12 +38,7 @@ def test_the_page_and_the_metrics_behind_a_token(crowd, mjpeg, tmp_path):
             s.labels["stage"] for s in families["edgecount_stage_seconds"]
         }
 
-        browser = playwright.chromium.launch(executable_path=find_program("chromium"), args=_QUIET)
-        page = browser.new_context(permissions=["clipboard-read"]).new_page()
         page.set_viewport_size({"width": 700, "height": 1300})
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", errors.append)
         page.goto(f"http://{HOST}:{port}/?token={TOKEN}")
         expect(page.locator("h2")).to_have_text(NAME)
         expect(page.locator(".count")).to_have_text(str(count))
@@ -68,5 +62,4 @@ def test_the_page_and_the_metrics_behind_a_token(crowd, mjpeg, tmp_path):
         expect(page.locator("img")).to_be_hidden()
         assert watcher.terminate() < 2
         expect(page.locator("#summary")).to_have_text("edgecount does not answer", timeout=8000)
-        assert not errors and all(url.startswith(f"http://{HOST}:{port}/") for url in requests)
     assert TOKEN not in "".join(watcher.log)

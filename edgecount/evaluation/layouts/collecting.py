@@ -40,6 +40,15 @@ class Shape:
     """Shapes of one class and group are parts of one object."""
 
 
+@dataclass(frozen=True)
+class DrawnObject:
+    name: str
+    centre: NDArray[np.float64]
+    """(x, y) of the box around it."""
+    shapes: list[int]
+    """The numbers of its parts."""
+
+
 def class_name(label: str) -> str:
     if not (name := class_key(label)):
         raise ValueError("a class has no name")
@@ -51,14 +60,20 @@ def box_samples(picture: Path, boxes: dict[str, list[Any]]) -> list[Sample]:
 
 
 def shape_samples(picture: Path, shapes: Iterable[Shape]) -> list[Sample]:
-    """Each object counts as the centre of the box around it."""
-    objects: dict[str, dict[Hashable, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for shape in shapes:
+    points = defaultdict(list)
+    for each in drawn_objects(shapes):
+        points[each.name].append(each.centre)
+    return [with_points(picture, name, found) for name, found in (points or {"": []}).items()]
+
+
+def drawn_objects(shapes: Iterable[Shape]) -> list[DrawnObject]:
+    parts: dict[tuple[str, Hashable], dict[int, Any]] = defaultdict(dict)
+    for number, shape in enumerate(shapes):
         group = object() if shape.group is None else shape.group
-        objects[class_name(shape.label)][group].extend(np.reshape(shape.outline, (-1, 2)))
+        parts[class_name(shape.label), group][number] = np.reshape(shape.outline, (-1, 2))
     return [
-        with_points(picture, name, [bounds(outline).mean(axis=0) for outline in found.values()])
-        for name, found in (objects or {"": {}}).items()
+        DrawnObject(name, bounds(np.concatenate(list(own.values()))).mean(axis=0), list(own))
+        for (name, _), own in parts.items()
     ]
 
 

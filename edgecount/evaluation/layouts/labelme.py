@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import msgspec
 
@@ -26,32 +27,45 @@ class _Shape(msgspec.Struct):
 
 class _LabelMe(msgspec.Struct, rename="camel"):
     image_path: str
-    shapes: list[_Shape]
+    shapes: list[dict[str, Any]]
     image_width: int | None = None
     image_height: int | None = None
 
 
 def read_labelme(root: Path) -> Splits:
     found = Collection()
-    for labels in json_files(root, {"shapes", "imagePath"}):
-        entry = read_json(labels, _LabelMe)
-        # The path is the one from when it was drawn; both files may have been moved or renamed.
-        given = PureWindowsPath(entry.image_path)
+    for labels, picture, shapes in labelme_files(root):
         with reading(labels):
-            picture = first_picture(
-                labels, [entry.image_path, labels.stem + given.suffix, given.name]
-            )
-            check_size(picture, (entry.image_width, entry.image_height))
-            samples = shape_samples(picture, _shapes(entry))
+            samples = shape_samples(picture, map(as_shape, shapes))
         found.add(labels, split_of(labels.parent, root), samples)
     return found.splits
 
 
-def _shapes(entry: _LabelMe) -> Iterator[Shape]:
-    for shape in entry.shapes:
-        if shape.shape_type == "points":
-            yield from (Shape(shape.label, point, shape.group_id) for point in shape.points)
-        else:
-            # A circle is stored as its centre and one point of its rim.
-            outline = shape.points[: 1 if shape.shape_type == "circle" else None]
-            yield Shape(shape.label, outline, shape.group_id)
+def labelme_files(root: Path) -> Iterator[tuple[Path, Path, list[dict[str, Any]]]]:
+    """Each file, with what `read_file` gives."""
+    for labels in json_files(root, {"shapes", "imagePath"}):
+        yield labels, *read_file(labels)
+
+
+def read_file(labels: Path) -> tuple[Path, list[dict[str, Any]]]:
+    """Its picture, and its shapes as they are written, but a list of points as single ones."""
+    entry = read_json(labels, _LabelMe)
+    # The path is the one from when it was drawn; both files may have been moved or renamed.
+    given = PureWindowsPath(entry.image_path)
+    with reading(labels):
+        picture = first_picture(labels, [entry.image_path, labels.stem + given.suffix, given.name])
+        check_size(picture, (entry.image_width, entry.image_height))
+        return picture, [single for shape in entry.shapes for single in _singly(shape)]
+
+
+def as_shape(written: dict[str, Any]) -> Shape:
+    shape = msgspec.convert(written, _Shape, strict=False)
+    # A circle is stored as its centre and one point of its rim.
+    outline = shape.points[: 1 if shape.shape_type == "circle" else None]
+    return Shape(shape.label, outline, shape.group_id)
+
+
+def _singly(shape: dict[str, Any]) -> list[dict[str, Any]]:
+    if shape.get("shape_type") != "points":
+        return [shape]
+    return [shape | {"shape_type": "point", "points": [point]} for point in shape["points"]]

@@ -21,11 +21,12 @@ HEALTH_PATH = "/health"
 # Each may hold a file as well as its socket. A service has 1024 descriptors, cameras included.
 MOST_CONNECTIONS = 128
 
+SMALL_BODY = 1 << 16
+
 _STOP_S = 0.3
 _SETTINGS: dict[str, Any] = {
     "threads": 4,
     "max_request_header_size": 1 << 16,
-    "max_request_body_size": 1 << 16,
     "channel_timeout": 10,
     "cleanup_interval": 1,
     # At this limit waitress would stop accepting, so it is never reached.
@@ -47,11 +48,17 @@ class _Server(TcpWSGIServer):
     channel_class = _OneRequest
     active_channels: Any
 
-    def __init__(self, app: Flask, listener: socket.socket) -> None:
+    def __init__(self, app: Flask, listener: socket.socket, most_body_bytes: int) -> None:
         self._sockets: dict[int, Any] = {}
         where = (listener.family, listener.type, listener.proto, listener.getsockname())
         super().__init__(
-            app, self._sockets, _sock=listener, sockinfo=where, bind_socket=False, **_SETTINGS
+            app,
+            self._sockets,
+            _sock=listener,
+            sockinfo=where,
+            bind_socket=False,
+            max_request_body_size=most_body_bytes,
+            **_SETTINGS,
         )
         self._health_worker = ThreadedTaskDispatcher()
         self._health_worker.set_thread_count(1)
@@ -84,11 +91,13 @@ def listen(address: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def answering(app: Flask, listener: socket.socket) -> Iterator[None]:
+def answering(
+    app: Flask, listener: socket.socket, most_body_bytes: int = SMALL_BODY
+) -> Iterator[None]:
     """Serves on threads of its own, and closes `listener` at the end."""
     # It warns whenever a request waits for a worker.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    server, stopping = _Server(app, listener), threading.Event()
+    server, stopping = _Server(app, listener, most_body_bytes), threading.Event()
     thread = threading.Thread(target=server.run_until, args=(stopping,), name="web", daemon=True)
     thread.start()
     try:

@@ -1,0 +1,1 @@
+"""Getting a site's frames and their labels: `capture` and `label`. Needs no torch."""

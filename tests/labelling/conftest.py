@@ -1,0 +1,3 @@
+from tests.live.conftest import mjpeg, no_greeting
+
+__all__ = ["mjpeg", "no_greeting"]
