@@ -42,7 +42,7 @@ def belt(data: Path, folder: Path) -> None:
         (folder / part).mkdir(parents=True)
         rows = ["image,class,count"]
         for seed in seeds:
-            picture, names = belt_frame(np.random.default_rng(seed), cutouts)
+            picture, names, _ = belt_frame(np.random.default_rng(seed), cutouts)
             picture.save(folder / part / f"{seed}.jpg", quality=90)
             rows += [f"{seed}.jpg,{name},{names.count(name)}" for name in cutouts]
         if part == "later":
@@ -50,7 +50,7 @@ def belt(data: Path, folder: Path) -> None:
 
 
 def belt_frame(random, cutouts):
-    """Objects of 70 to 90 pixels that do not overlap, and the class of each."""
+    """Objects of 70 to 90 pixels that do not overlap, and the class and the centre of each."""
     picture = Image.new("RGB", FULL_HD, (52, 58, 62))
     pen = ImageDraw.Draw(picture)
     for x in range(random.integers(160), FULL_HD[0], 160):
@@ -70,7 +70,7 @@ def belt_frame(random, cutouts):
             )
             picture.paste(sprite, tuple((place - np.divide(sprite.size, 2)).astype(int)), sprite)
             places = np.vstack([places, place])
-    return picture, names
+    return picture, names, places
 
 
 def panning(frames):
