@@ -1,18 +1,23 @@
 """Test `watch` against real servers on loopback. Needs MediaMTX, ffmpeg, Mosquitto and Linux.
 
-python -m scripts.soak faults BUNDLE       # 8 RTSP cameras and a broker, killed and paused
+python -m scripts.soak faults BUNDLE       # 8 RTSP cameras and a broker, killed and paused; reloads
 python -m scripts.soak throughput BUNDLE   # one camera's frame rate against bench's
 """
 
 import json
 import random
+import shutil
+import signal
+import sqlite3
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from collections import defaultdict
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from threading import Timer
 
 import numpy as np
 import typer
@@ -33,6 +38,7 @@ from tests.live.services import (
     rtsp_camera,
     rtsp_server,
 )
+from tests.live.walkers import DOOR
 
 LIMIT_S = 10
 # A frame may be on its way when its camera dies.
@@ -123,13 +129,29 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
             }
             for name, server in servers.items()
         ]
-        site = write_site(
-            *(folder, bundle.resolve(), settings),
-            mqtt={"host": HOST, "port": mosquitto.port, "topic": "soak"},
-            outputs={"jsonl": "counts.jsonl", "csv": "counts.csv"},
-            web={"port": port},
-        )
+        for camera in settings[::2]:
+            camera |= {"rate": 5, "lines": [DOOR]}
+        tables = {
+            "mqtt": {"host": HOST, "port": mosquitto.port, "topic": "soak"},
+            "outputs": {"jsonl": "counts.jsonl", "csv": "counts.csv", "history": "history.db"},
+            "web": {"port": port},
+        }
+        bundle = shutil.copytree(bundle, folder / "bundle")
+        site = write_site(folder, bundle, settings, **tables)
         watcher = running.enter_context(Watcher("--config", site))
+
+        def reload(number):
+            """In turn: a camera's setting, a mistake, another model, and no change."""
+            changed = [dict(camera) for camera in settings]
+            if number % 4 == 1:
+                changed[0]["no_such_key"] = 1
+            elif number % 4 == 2:
+                Bundle.open(bundle).changed(lambda _: {"max_drift": number / 1000})
+            else:
+                changed[number // 4 % cameras]["smoothing"] = 3
+            write_site(folder, bundle, changed, **tables)
+            watcher.process.send_signal(signal.SIGHUP)
+
         for name in names:
             watcher.next_line(60, camera=name, status="ok")
         started, done, samples = time.time(), [], []
@@ -137,6 +159,9 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
             assert watcher.process.poll() is None, watcher.log[-20:]
             name, kind = names[len(done) % cameras], chance.choice(["kill", "pause"])
             seconds = chance.uniform(LIMIT_S + 1, LIMIT_S + 5)
+            # Most come during the fault, and some during the recovery.
+            reloading = Timer(chance.uniform(0, seconds + 5), reload, [len(done)])
+            reloading.start()
             if len(done) % 5 == 4:
                 fault = disturb(mosquitto, "broker", kind, seconds, port)
                 fault.recovered = _await_mqtt(seen, names) - fault.end
@@ -149,12 +174,14 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
                 feeds[name].start()
             done.append(fault)
             _settle(feeds, fault.end + LIMIT_S + 1)
+            reloading.join()
             fault.failing_after = failing_outputs(port)
             assert fetch(port, "/metrics")[0] == fetch(port, "/frame/0.jpg")[0] == 200
             samples.append((time.time(), *usage(watcher.process.pid)))
         lost = lost_readings(port)
         ended, stop_s = time.time(), watcher.terminate(status=None)
-    checks = _judge(watcher.lines, done, samples, started, ended)
+        checks = _judge_totals(watcher, seen, folder / "history.db", len(done))
+    checks += _judge(watcher.lines, done, samples, started, ended)
     checks += _judge_outputs(done, lost, watcher.process.returncode, watcher.log)
     checks.append((f"SIGTERM took {stop_s:.2f} s", stop_s <= 2))
     for fault, (when, *used) in zip(done, samples, strict=True):
@@ -239,6 +266,37 @@ def _judge(lines, done, samples, started, ended):
             (f"{what}: {before:.0f} after warm-up, {after:.0f} at the end", after - before <= slack)
         )
     return checks
+
+
+def _judge_totals(watcher, seen, history, reloads):
+    totals = defaultdict(list)
+    for line in watcher.lines:
+        for direction, total in line["lines"].get("door", {}).items():
+            totals[line["camera"], direction].append(total)
+    crossings = sum(own[-1] for own in totals.values())
+    for topic, payload in seen.history:
+        if "/lines/" in topic:
+            totals[topic].append(int(payload))
+    falls = sum((np.diff(own) < 0).sum() for own in totals.values())
+    with closing(sqlite3.connect(history)) as database:
+        (state,) = database.execute("PRAGMA integrity_check").fetchone()
+        query = (
+            "SELECT sum(sum) FROM buckets JOIN series ON id = series WHERE span = 60 AND name = ?"
+        )
+        (stored,) = database.execute(query, ["door"]).fetchone()
+    taken, refused = (sum(word in n for n in watcher.log) for word in ("reloaded", "is refused"))
+    mistakes = len(range(1, reloads, 4))
+    return [
+        (f"a total fell {falls} times, in {crossings} crossings", crossings > 0 == falls),
+        (
+            f"the history is {state}, with {stored:.0f} crossings",
+            (state, stored) == ("ok", crossings),
+        ),
+        (
+            f"{taken} reloads, and {refused} refused",
+            (taken, refused) == (reloads - mistakes, mistakes),
+        ),
+    ]
 
 
 def _judge_outputs(done, lost, status, log):

@@ -93,16 +93,18 @@ def watch(
         output_format = output_format or LineFormat.table
     else:
         raise UsageError("watch takes a bundle and one or more sources, or --config site.toml")
-    _run(site, output_format)
+    _run(site, config, output_format)
 
 
-def _run(site: "Site", output_format: LineFormat | None) -> None:
+def _run(site: "Site", config: Path | None, output_format: LineFormat | None) -> None:
     from edgecount.live.memory import share_one_heap
+    from edgecount.live.site_file import read_site
     from edgecount.live.watch import Watch
 
     share_one_heap()
     # Nothing needs flushing yet, and building an engine cannot be interrupted.
-    with on_signals(signal.SIG_DFL):
+    hangups, early = [signal.SIGHUP] if config else [], []
+    with on_signals(signal.SIG_DFL), on_signals(lambda *_: early.append(True), hangups):
         watching = Watch(site, PROGRESS)
     for backend in watching.backends.values():
         notify(f"Counting with {backend}")
@@ -110,9 +112,17 @@ def _run(site: "Site", output_format: LineFormat | None) -> None:
     printers = [_printer(output_format)] if output_format else []
 
     def should_stop() -> bool:
-        return bool(signals) or (not site.has_outputs and any(p.is_closed for p in printers))
+        return bool(signals) or (
+            not watching.site.has_outputs and any(p.is_closed for p in printers)
+        )
 
-    with on_signals(lambda number, _: signals.append(number)):
+    def reload(*_: object) -> None:
+        if config:
+            watching.reload(lambda: read_site(config))
+
+    with on_signals(lambda number, _: signals.append(number)), on_signals(reload, hangups):
+        if early:
+            reload()
         try:
             status = 0 if watching.run(should_stop, *printers) else 1
         except EdgecountError as error:
@@ -151,6 +161,7 @@ def _as_row(reading: "Reading") -> str:
     else:
         cells.append(f"{format_count(reading.count):>6}")
         cells += [f"{name} {format_count(n)}" for name, n in reading.zones.items() if n is not None]
+        cells += [f"{name} in {n['in']} out {n['out']}" for name, n in reading.lines.items()]
         cells += [f"ALERT {name}" for name, is_on in reading.alerts.items() if is_on]
         cells += [f"({reading.reason})"] if reading.reason else []
     return printable("  ".join(cells)) + "\n"

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from edgecount.live.cameras import Camera
 from edgecount.live.frames import Frame
+from edgecount.live.lines.ledger import Ledger
+from edgecount.live.lines.tally import Tally
 from edgecount.live.readings import AlertState, Reading, RunningMedian
 from edgecount.live.site import CameraSettings
 from edgecount.live.tile_cache import TileCache, runs_all_tiles, thumbnails_of
@@ -36,6 +38,7 @@ class Prepared:
 class Plan:
     """A camera's settings as checked against its bundle, before any engine is built."""
 
+    settings: CameraSettings
     bundle: Bundle
     pipeline: Pipeline
     alerts: dict[str, list[AlertState]]
@@ -52,29 +55,53 @@ class Plan:
             if len(named) > 1 or named[0] not in alerts:
                 raise UsageError(f"the alert '{alert.name}' needs a class of: {', '.join(alerts)}")
             alerts[named[0]].append(AlertState(alert, settings.smoothing))
-        return cls(bundle, bundle.manifest.pipeline.adjusted(overrides), alerts)
+        if settings.lines and "points" not in bundle.manifest.pipeline.gives:
+            raise UsageError(
+                f"lines need points, and {bundle.path} gives none; 'edgecount distill' makes a "
+                "student of it that does"
+            )
+        return cls(settings, bundle, bundle.manifest.pipeline.adjusted(overrides), alerts)
 
 
 class CameraCounter:
     """`prepare` and `count` may run at once on two threads, on different frames."""
 
-    def __init__(self, camera: Camera, plan: Plan, backend: Backend) -> None:
-        settings = camera.settings
+    def __init__(self, camera: Camera, plan: Plan, backend: Backend, ledger: Ledger | None) -> None:
+        """There is a `ledger` if the camera has lines."""
+        self.settings = settings = plan.settings
+        self.model, self.backend = plan.bundle.identifier, backend
         self.camera = camera
         self.classes = list(plan.alerts)
         self.alerts = plan.alerts
         self._predictor = Predictor(plan.pipeline, plan.bundle.manifest.classes, backend)
         self.pipeline = self._predictor.pipeline
-        self._zones = Zones(settings.zones, settings.masks)
+        self._zones = Zones(settings.zones, settings.masks, bool(settings.lines))
         self.passes = self._predictor.passes(self.classes)
         empty = plan.pipeline.empty_outputs
         self._caches = {one_pass: TileCache(empty, settings.reuse) for one_pass in self.passes}
         self._medians = {name: RunningMedian(settings.smoothing) for name in self.classes}
+        self._tallies = {
+            name: Tally(settings.name, name, settings.lines, ledger)
+            for name in self.classes
+            if settings.lines and ledger
+        }
         self._was_interrupted = False
+
+    def go_on_from(self, earlier: "CameraCounter") -> None:
+        """Take over the alerts' states, and the tracks, of the one that a reload replaces."""
+        for name in set(self.classes) & set(earlier.classes):
+            before = {state.alert.name: state for state in earlier.alerts[name]}
+            for state in (state for state in self.alerts[name] if state.alert.name in before):
+                state.go_on_from(before[state.alert.name])
+            if (
+                self.camera is earlier.camera
+                and self.settings.lines == earlier.settings.lines != []
+            ):
+                self._tallies[name] = earlier._tallies[name]
 
     def prepare(self, pixels: Pixels) -> Prepared:
         tiles = self._predictor.prepare(pixels)
-        thumbnails = thumbnails_of(tiles) if self.camera.settings.reuse else None
+        thumbnails = thumbnails_of(tiles) if self.settings.reuse else None
         needed, started = self._zones.needed_tiles(tiles), {}
         if runs_all_tiles(needed, thumbnails):
             started[self.passes[0]] = self._predictor.start(self.passes[0], tiles.inputs)
@@ -95,10 +122,12 @@ class CameraCounter:
         return list(map(self._zones.apply, self._predictor.decode(one_pass, tiles, outputs)))
 
     def reading(self, frame: Frame, zoned: Zoned) -> Reading:
-        """Also moves the smoothing and the alerts on."""
+        """Also moves the smoothing, the alerts and the tracks on."""
         result, name = zoned.result, zoned.result.class_name
         counts: dict[str | None, float] = {None: result.count}
         counts.update(zoned.zones.items())
+        if (tally := self._tallies.get(name)) and zoned.followed is not None:
+            tally.follow(frame, zoned.followed, (result.width, result.height))
         return self._reading(
             name,
             time=frame.unix_time,
@@ -111,6 +140,7 @@ class CameraCounter:
                 state.alert.name: state.update(frame.clock, counts[state.alert.zone])
                 for state in self.alerts[name]
             },
+            lines_incomplete=tally.is_incomplete if tally else None,
             size=(result.width, result.height),
             points=result.points,
         )
@@ -128,7 +158,8 @@ class CameraCounter:
                 time=time.time(),
                 position=position,
                 problem=problem,
-                zones=dict.fromkeys(zone.name for zone in self.camera.settings.zones),
+                lines_incomplete=True if self._tallies else None,
+                zones=dict.fromkeys(zone.name for zone in self.settings.zones),
                 alerts=dict.fromkeys(state.alert.name for state in self.alerts[name]),
             )
             for name in self.classes
@@ -139,7 +170,9 @@ class CameraCounter:
             camera=self.camera.name,
             source=self.camera.shown_source,
             class_name=name,
-            backend=self._predictor.backend.name,
-            precision=self._predictor.backend.precision,
+            lines=self._tallies[name].totals() if self._tallies else {},
+            backend=self.backend.name,
+            precision=self.backend.precision,
+            model=self.model,
             **fields,
         )

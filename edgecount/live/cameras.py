@@ -126,8 +126,9 @@ class Camera:
             self._offer(None if self._view_problem else frame)
 
     def _play(self, frames: Iterable[Frame]) -> None:
-        rate, last_tick = self.settings.rate, -1
+        last_tick = -1
         for index, frame in enumerate(frames):
+            rate = self.settings.rate
             tick = math.floor(frame.clock * rate + 1e-6) if rate else index
             if tick == last_tick:
                 continue

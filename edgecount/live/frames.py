@@ -71,6 +71,12 @@ class Frame:
         return self.arrived if self.position is None else self.position
 
     @property
+    def own_time(self) -> float:
+        """Seconds by the camera's timestamps, which a network's delays do not disturb."""
+        is_stamped = self.position is None and self.video.pts is not None and self.video.time_base
+        return self.video.time if is_stamped else self.clock
+
+    @property
     def unix_time(self) -> float:
         """When it arrived, as Unix time."""
         return time.time() - (time.monotonic() - self.arrived)

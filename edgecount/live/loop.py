@@ -12,7 +12,6 @@ import av
 
 from edgecount.live.camera_counter import CameraCounter, Prepared
 from edgecount.live.frames import Converter, Frame
-from edgecount.live.outputs.base import Output
 from edgecount.live.reporter import Reporter
 from edgecount.live.visibility import VisibilityCheck
 from edgecount.runtime.errors import NonFiniteError, PictureError, first_line
@@ -38,18 +37,18 @@ class Loop:
     def __init__(
         self,
         counters: list[CameraCounter],
-        outputs: list[Output],
+        reporter: Reporter,
         changed: threading.Condition,
         observe: Observe,
     ) -> None:
-        self._counters, self._outputs = counters, outputs
+        self._counters, self._reporter = counters, reporter
         self._changed, self._observe = changed, observe
-        self._reporter = Reporter(counters, outputs)
         self._last_turns = dict.fromkeys(counters, -math.inf)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         # One frame is counted and one waits. Any more would only grow old.
         self._room = threading.Semaphore(2)
         self._stopping, self._finished = threading.Event(), threading.Event()
+        self.is_handing_over = False
         self._failure: BaseException | None = None
         self._counting_since: float | None = None
         self._recent_seconds: deque[float] = deque(maxlen=_RECENT_FRAMES)
@@ -60,9 +59,7 @@ class Loop:
         ]
 
     def run(self, should_stop: Callable[[], bool], heartbeat: Callable[[], None]) -> None:
-        """Returns when told to, or when all sources were files and have ended."""
-        for counter in self._counters:
-            counter.camera.start()
+        """Returns when told to, after `hand_over`, or when all sources were files that ended."""
         for thread in self._threads:
             thread.start()
         try:
@@ -81,10 +78,16 @@ class Loop:
             self._stopping.set()
             self._jobs.put(None)
             self._room.release()
-            for counter in self._counters:
-                counter.camera.stop()
+            with self._changed:
+                self._changed.notify_all()
         if self._failure:
             raise self._failure
+
+    def hand_over(self) -> None:
+        """Count the frames in hand, and take no more. The cameras stay connected."""
+        with self._changed:
+            self.is_handing_over = True
+            self._changed.notify_all()
 
     def join(self, timeout: float) -> bool:
         """Whether the engine is no longer in use."""
@@ -129,7 +132,7 @@ class Loop:
     def _next_turn(self) -> tuple[CameraCounter, Frame] | None:
         """The camera that has waited longest, of those that have a frame and are due."""
         with self._changed:
-            while not self._stopping.is_set():
+            while not (self._stopping.is_set() or self.is_handing_over):
                 now = time.monotonic()
                 waiting = [counter for counter in self._counters if counter.camera.has_frame]
                 if not waiting and all(counter.camera.has_ended for counter in self._counters):
@@ -147,7 +150,7 @@ class Loop:
         camera = counter.camera
         if not camera.is_live:
             # A file can wait for a slow output, and so loses nothing.
-            return _TICK_S / 10 if any(output.is_behind for output in self._outputs) else 0
+            return _TICK_S / 10 if any(output.is_behind for output in self._reporter.outputs) else 0
         return self._last_turns[counter] + 1 / (camera.settings.rate or math.inf) - now
 
     def _waive_rate(self, counter: CameraCounter) -> None:

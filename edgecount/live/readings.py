@@ -14,10 +14,15 @@ from edgecount.live.site import Alert
 from edgecount.runtime.drawing import points_as_lists
 from edgecount.runtime.results import MAY_BE_LOW
 
+INCOMPLETE = "the lines' totals are incomplete: frames were too few, or too far apart, to follow"
+
+Totals = dict[str, int]
+"""A line's crossings so far, as "in" and "out"."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """One class on one camera. If there is a `problem`, every number is None."""
+    """One class on one camera. If there is a `problem`, every number but the totals is None."""
 
     time: float
     """Unix time: when the frame arrived, or the problem was seen."""
@@ -32,10 +37,14 @@ class Reading:
     smoothed: float | None = None
     zones: dict[str, float | None] = field(default_factory=dict)
     alerts: dict[str, bool | None] = field(default_factory=dict)
+    lines: dict[str, Totals] = field(default_factory=dict)
+    lines_incomplete: bool | None = None
+    """Whether crossings may have been missed lately; None without lines."""
     size: tuple[int, int] | None = None
     points: NDArray[np.float32] | None = None
     backend: str
     precision: str
+    model: str = ""
 
     @property
     def status(self) -> str:
@@ -44,7 +53,8 @@ class Reading:
     @property
     def reason(self) -> str | None:
         """Why there is no count, or what is doubtful about it."""
-        return MAY_BE_LOW if self.may_be_low else self.problem
+        doubts = [MAY_BE_LOW] * bool(self.may_be_low) + [INCOMPLETE] * bool(self.lines_incomplete)
+        return self.problem or "; ".join(doubts) or None
 
     def as_line(self, with_points: bool = False) -> dict[str, Any]:
         width, height = self.size or (None, None)
@@ -62,10 +72,13 @@ class Reading:
             "smoothed": self.smoothed,
             "zones": self.zones,
             "alerts": self.alerts,
+            "lines": self.lines,
+            "lines_incomplete": self.lines_incomplete,
             "width": width,
             "height": height,
             "backend": self.backend,
             "precision": self.precision,
+            "model": self.model,
         }
         if with_points and self.points is not None:
             line["points"] = points_as_lists(self.points)
@@ -105,7 +118,7 @@ class AlertState:
         if self._was_interrupted and clock - self._last_clock > self.alert.hold:
             self._is_in_doubt = self._is_on
         self._last_clock, self._was_interrupted = clock, False
-        if (self._median.add(clock, count) > self.alert.above) == self._is_on:
+        if self.alert.is_met(self._median.add(clock, count)) == self._is_on:
             self._differs_since, self._is_in_doubt = None, False
         elif self._differs_since is None:
             self._differs_since = clock
@@ -117,3 +130,9 @@ class AlertState:
         """Time without counts is no part of a hold time."""
         self._median.forget()
         self._differs_since, self._was_interrupted = None, True
+
+    def go_on_from(self, earlier: "AlertState") -> None:
+        """A reload switches no alert off: with new limits, that takes a hold time as ever."""
+        self._is_on, self._is_in_doubt = earlier._is_on, earlier._is_in_doubt
+        self._last_clock, self._was_interrupted = earlier._last_clock, earlier._was_interrupted
+        self._differs_since = earlier._differs_since if self.alert == earlier.alert else None

@@ -5,8 +5,10 @@ import math
 import threading
 import time
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from edgecount.live.camera_counter import CameraCounter, Prepared
+from edgecount.live.cameras import Camera
 from edgecount.live.frames import Frame
 from edgecount.live.outputs.base import Output, View
 from edgecount.live.zones import Zoned
@@ -26,16 +28,16 @@ class _Outage:
 class Reporter:
     """Threads may share it."""
 
-    def __init__(self, counters: list[CameraCounter], outputs: list[Output]) -> None:
-        self._outputs = outputs
-        self._outages = {counter: _Outage() for counter in counters}
+    def __init__(self) -> None:
+        self.outputs: list[Output] = []
+        self._outages: WeakKeyDictionary[Camera, _Outage] = WeakKeyDictionary()
         self._lock = threading.Lock()
 
     def counted(
         self, counter: CameraCounter, frame: Frame, prepared: Prepared, zoned: Zoned
     ) -> None:
         with self._lock:
-            outage, camera = self._outages[counter], counter.camera
+            outage = self._outages.setdefault(camera := counter.camera, _Outage())
             # The camera may have failed while this frame was being counted.
             if camera.is_live and (
                 frame.arrived <= outage.seen or camera.problem(time.monotonic())
@@ -45,13 +47,13 @@ class Reporter:
                 _log.info("%s: counting again", camera.name)
                 outage.problem = None
             reading = counter.reading(frame, zoned)
-            for output in self._outputs:
-                output.offer(reading, View(prepared.tiles.picture, zoned.result, camera.settings))
+            for output in self.outputs:
+                output.offer(reading, View(prepared.tiles.picture, zoned.result, counter.settings))
 
     def unavailable(self, counter: CameraCounter, problem: str, frame: Frame | None = None) -> None:
         """`frame` is the one that could not be counted, if the problem is a frame's."""
         with self._lock:
-            now, outage = time.monotonic(), self._outages[counter]
+            now, outage = time.monotonic(), self._outages.setdefault(counter.camera, _Outage())
             outage.seen = max(outage.seen, frame.arrived if frame else now)
             is_file = not counter.camera.is_live
             # A live camera's next repeat tells of another cause, but a file may have ended by then.
@@ -62,5 +64,5 @@ class Reporter:
             if is_new or is_own_line or now - outage.reported >= _REPEAT_S:
                 outage.problem, outage.reported = problem, now
                 for reading in counter.unavailable(problem, frame.position if frame else None):
-                    for output in self._outputs:
+                    for output in self.outputs:
                         output.offer(reading, None)

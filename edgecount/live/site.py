@@ -1,6 +1,7 @@
 """The schema of `site.toml`."""
 
 import ipaddress
+import math
 import os
 import socket
 from collections.abc import Iterable
@@ -12,12 +13,15 @@ from msgspec import Meta
 from edgecount.runtime.polygons import MAX_CORNERS, checked_polygon
 
 MAX_CAMERAS, MAX_ZONES = 64, 32
+_LEAST_LENGTH = 0.005
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Text = Annotated[str, Meta(min_length=1)]
 Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 Port = Annotated[int, Meta(ge=1, le=65_535)]
-Polygon = Annotated[list[tuple[float, float]], Meta(min_length=3, max_length=MAX_CORNERS)]
+Limit = Annotated[float, Meta(ge=0, le=1e9)]
+Place = tuple[float, float]
+Polygon = Annotated[list[Place], Meta(min_length=3, max_length=MAX_CORNERS)]
 """Corners as (x, y), from (0, 0) at the top left to (1, 1) at the bottom right."""
 
 
@@ -42,12 +46,41 @@ class Zone(Mask, frozen=True, kw_only=True):
     name: Name
 
 
+class Line(_Table, frozen=True, kw_only=True):
+    name: Name
+    points: tuple[Place, Place]
+    inside: Place
+    """A crossing towards this point's side is "in"."""
+
+    def __post_init__(self) -> None:
+        (x0, y0), (x1, y1), (x, y) = corners = (*self.points, self.inside)
+        if not all(0 <= value <= 1 for corner in corners for value in corner):
+            raise ValueError("a line's points are shares of the frame from 0 to 1, not pixels")
+        if (length := math.hypot(x1 - x0, y1 - y0)) < _LEAST_LENGTH:
+            raise ValueError("the line's two ends are in one place")
+        if abs((x1 - x0) * (y - y0) - (y1 - y0) * (x - x0)) / length < _LEAST_LENGTH:
+            raise ValueError("`inside` lies in line with its ends; put it to one side")
+
+
 class Alert(_Table, frozen=True, kw_only=True, rename={"class_name": "class"}):
     name: Name
-    above: Annotated[float, Meta(ge=0, le=1e9)]
+    above: Limit | None = None
+    below: Limit | None = None
     hold: Seconds = 10.0
     zone: Name | None = None
     class_name: Name | None = None
+
+    def __post_init__(self) -> None:
+        if self.above is None and self.below is None:
+            raise ValueError("an alert needs `above` or `below`")
+        if self.below is not None and self.above is not None and self.below > self.above:
+            raise ValueError("with `below` over `above`, the alert would always be on")
+        if self.below == 0:
+            raise ValueError("no count is below 0; for an empty view, give `below = 0.5`")
+
+    def is_met(self, count: float) -> bool:
+        is_high = self.above is not None and count > self.above
+        return is_high or (self.below is not None and count < self.below)
 
 
 class CameraSettings(_Table, frozen=True, kw_only=True):
@@ -70,16 +103,26 @@ class CameraSettings(_Table, frozen=True, kw_only=True):
     """For FFmpeg's reader."""
     zones: Annotated[list[Zone], Meta(max_length=MAX_ZONES)] = []
     masks: Annotated[list[Mask], Meta(max_length=MAX_ZONES)] = []
+    lines: Annotated[list[Line], Meta(max_length=MAX_ZONES)] = []
     alerts: Annotated[list[Alert], Meta(max_length=MAX_ZONES)] = []
 
     def __post_init__(self) -> None:
         if self.ca_file and not self.tls_verify:
             raise ValueError("a ca_file is given, but tls_verify is false")
         _check_unique("zones", (zone.name for zone in self.zones))
+        _check_unique("lines", (line.name for line in self.lines))
         _check_unique("alerts", (alert.name for alert in self.alerts))
         for alert in self.alerts:
             if alert.zone not in (None, *(zone.name for zone in self.zones)):
                 raise ValueError(f"the alert '{alert.name}' is for an unknown zone '{alert.zone}'")
+
+    @property
+    def connection(self) -> tuple[object, ...]:
+        """While these stay, a reload keeps the camera's connection."""
+        return (
+            *(self.source, self.options, self.timeout),
+            *(self.ca_file, self.tls_verify, self.plain_view),
+        )
 
 
 class OutputSettings(_Table, frozen=True, kw_only=True):
@@ -88,9 +131,15 @@ class OutputSettings(_Table, frozen=True, kw_only=True):
     video: Text | None = None
     """A folder."""
     points: bool = True
+    totals: Text | None = None
+    """The file for the lines' totals; by default beside the site file."""
+    history: Text | None = None
+    history_days: Annotated[int, Meta(ge=1, le=3660)] = 400
+    history_mb: Annotated[int, Meta(ge=1, le=1_000_000)] = 1000
 
     def __post_init__(self) -> None:
-        paths = [os.path.normpath(path) for path in (self.jsonl, self.csv, self.video) if path]
+        given = (self.jsonl, self.csv, self.video, self.totals, self.history)
+        paths = [os.path.normpath(path) for path in given if path]
         if len(set(paths)) < len(paths):
             raise ValueError("each output needs a path of its own")
 

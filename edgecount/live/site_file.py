@@ -30,7 +30,7 @@ def read_site(path: Path) -> Site:
         if len(contents) > MAX_BYTES:
             raise SiteError(f"is larger than the limit of {MAX_BYTES >> 20} MiB")
         tables = tomli.loads(contents.decode("utf-8-sig"))
-        return _resolved(_site_from(tables), path.parent)
+        return _resolved(_site_from(tables), path)
     except UnicodeDecodeError:
         raise SiteError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (OSError, tomli.TOMLDecodeError, RecursionError, SiteError) as error:
@@ -66,11 +66,11 @@ def _site_from(tables: dict[str, Any]) -> Site:
     # One by one, since msgspec does not say under which name in a table a fault lies.
     if isinstance(bundles := tables.get("bundles"), dict):
         for name, bundle in bundles.items():
-            _checked(bundle, BundleSettings, f"bundles.{name}")
-    return _checked(tables, Site)
+            checked(bundle, BundleSettings, f"bundles.{name}")
+    return checked(tables, Site)
 
 
-def _checked(tables: Any, schema: type[_Table], place: str = "") -> _Table:
+def checked(tables: Any, schema: type[_Table], place: str = "") -> _Table:
     try:
         return msgspec.convert(tables, schema)
     except msgspec.ValidationError as error:
@@ -91,7 +91,7 @@ def _in_tomls_words(fault: str) -> str:
 
 def _changed(table: _Table, place: str, **values: Any) -> _Table:
     """Checked anew, since the values may come from the environment."""
-    return _checked(msgspec.to_builtins(table) | values, type(table), place)
+    return checked(msgspec.to_builtins(table) | values, type(table), place)
 
 
 def _place(path: str, tables: Any) -> str:
@@ -108,7 +108,9 @@ def _place(path: str, tables: Any) -> str:
     return ", ".join(parts)
 
 
-def _resolved(site: Site, folder: Path) -> Site:
+def _resolved(site: Site, file: Path) -> Site:
+    folder = file.parent
+
     def located(path: str) -> str:
         # Path.expanduser would raise for a folder whose name begins with a tilde.
         return str(folder / os.path.expanduser(path))  # noqa: PTH111
@@ -142,10 +144,14 @@ def _resolved(site: Site, folder: Path) -> Site:
         web = _changed(
             web, "web", token=_long_enough(expand(web.token, "web, token"), "web, token")
         )
+    outputs = with_paths(site.outputs, "outputs", "jsonl", "csv", "video", "totals", "history")
+    outputs = _changed(
+        outputs, "outputs", totals=outputs.totals or str(file.with_suffix(".totals.json"))
+    )
     return Site(
         bundles={n: with_bundle_path(b, f"bundles.{n}") for n, b in site.bundles.items()},
         cameras=cameras,
-        outputs=with_paths(site.outputs, "outputs", "jsonl", "csv", "video"),
+        outputs=outputs,
         mqtt=mqtt,
         web=web,
     )

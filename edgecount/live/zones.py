@@ -16,19 +16,22 @@ class Zoned:
     result: Result
     """Only what lies in some zone and in no mask."""
     zones: dict[str, float]
+    followed: NDArray[np.float32] | None = None
+    """For lines: the points in no mask, whether or not they are in a zone."""
 
 
 class Zones:
     """One camera's zones and masks. Without zones, the whole frame counts."""
 
-    def __init__(self, zones: list[Zone], masks: list[Mask]) -> None:
+    def __init__(self, zones: list[Zone], masks: list[Mask], has_lines: bool = False) -> None:
         holes = [mask.polygon for mask in masks]
         self._union = Region([zone.polygon for zone in zones], holes) if zones or masks else None
         self._each = {zone.name: Region([zone.polygon], holes) for zone in zones}
+        self._unmasked = Region([], holes) if has_lines else None
 
     def needed_tiles(self, tiles: Tiles) -> NDArray[np.bool_]:
-        """(tiles,): those that touch a zone. The others cannot change its count."""
-        if self._union is None:
+        """(tiles,): those that touch a zone. The others matter only to lines."""
+        if self._union is None or self._unmasked:
             return np.ones(len(tiles.origins), bool)
         height, width = tiles.inputs["tiles"].shape[1:3]
         boxes = ((x, y, x + width, y + height) for x, y in tiles.origins.tolist())
@@ -36,6 +39,7 @@ class Zones:
 
     def apply(self, result: Result) -> Zoned:
         if self._union is None:
-            return Zoned(result, {})
+            return Zoned(result, {}, result.points)
         union, *each = result.parts([self._union, *self._each.values()])
-        return Zoned(union, {name: part.count for name, part in zip(self._each, each, strict=True)})
+        counts = {name: part.count for name, part in zip(self._each, each, strict=True)}
+        return Zoned(union, counts, result.points_in(self._unmasked) if self._unmasked else None)

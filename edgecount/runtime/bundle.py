@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ REFERENCE = "reference.safetensors"
 READY = Path(__file__).parent / "ready"
 """The bundles that come with the package."""
 
-_NAMES_SHOWN = 20
+_NAMES_SHOWN, _IDENTIFIER_LENGTH = 20, 12
 _log = logging.getLogger(__name__)
 
 
@@ -62,6 +62,8 @@ class _Family(msgspec.Struct):
 class Bundle:
     path: Path
     manifest: Manifest
+    identifier: str = field(default="", compare=False)
+    """The beginning of the manifest's SHA-256, which covers all other files by theirs."""
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Bundle":
@@ -79,7 +81,8 @@ class Bundle:
                     f"{path}: has bundle format {found}, and this edgecount reads up to {FORMAT}; "
                     "upgrade edgecount"
                 )
-            return cls(Path(path), _typed(msgspec.json.decode(text, type=Manifest), path))
+            manifest = _typed(msgspec.json.decode(text, type=Manifest), path)
+            return cls(Path(path), manifest, short_digest(text)[:_IDENTIFIER_LENGTH])
         except (FileNotFoundError, NotADirectoryError):
             problem = (
                 f"not a bundle: it has no {MANIFEST}" if Path(path).exists() else "no such bundle"
@@ -139,7 +142,7 @@ class Bundle:
     def exact(self) -> "Bundle":
         """Without the approximate graphs, whose drift holds for the bundle's own settings only."""
         graphs = [graph for graph in self.manifest.graphs if not graph.is_approximate]
-        return Bundle(self.path, msgspec.structs.replace(self.manifest, graphs=graphs))
+        return replace(self, manifest=msgspec.structs.replace(self.manifest, graphs=graphs))
 
     def checked(self, file: StoredFile) -> Path:
         """The file's path, once its contents are known to be what export wrote."""
@@ -217,7 +220,7 @@ class Bundle:
             if not manifest.classes:
                 raise UsageError(f"{self.path}: a bundle must keep at least one class")
             write_manifest(self.path, manifest)
-        return Bundle(self.path, manifest)
+        return Bundle.open(self.path)
 
 
 def ready_bundle(name: str, folder: Path) -> Path | None:

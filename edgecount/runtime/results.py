@@ -127,10 +127,14 @@ class Result(Found):
         density = None if self.count_in or not self.make_density else self.make_density()
         return [self._part(region, density) for region in regions]
 
+    def points_in(self, region: Region) -> NDArray[np.float32]:
+        points, size = self.require_points(), (self.width, self.height)
+        return points[region.contains(*(points[:, :2] / size).clip(0, 1 - 1e-9).T)]
+
     def _part(self: _Self, region: Region, density: Map | None) -> _Self:
         size, count, points = (self.width, self.height), self.count, self.points
         if points is not None:
-            points = points[region.contains(*(points[:, :2] / size).clip(0, 1 - 1e-9).T)]
+            points = self.points_in(region)
             count = len(points)
         if self.count_in:
             count = self.count_in(region)

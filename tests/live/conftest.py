@@ -24,9 +24,10 @@ def mjpeg():
 
     While there is a `cut_picture`, it sends the first half of that instead.
     """
-    state = SimpleNamespace(picture=SCENE, cut_picture=None, is_open=True)
+    state = SimpleNamespace(picture=SCENE, cut_picture=None, is_open=True, connections=0)
 
     def answer(request):
+        state.connections += 1
         request.begin({"Content-Type": "multipart/x-mixed-replace; boundary=frame"})
         while state.is_open:
             cut = state.cut_picture

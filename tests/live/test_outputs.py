@@ -40,7 +40,7 @@ def jsonl_file(path):
 
 
 @pytest.mark.parametrize(
-    "make, stored, line", [(jsonl_file, STORED_JSON, JSON), (lines.CsvFile, STORED_CSV, ROW)]
+    "make, stored, line", [(jsonl_file, STORED_JSON, JSON), (lines.CsvFile, HEADER + ROW, ROW)]
 )
 def test_a_stored_file_is_appended_to_wherever_a_power_cut_ended_it(tmp_path, make, stored, line):
     for end in range(1, len(stored) + 1):
@@ -49,6 +49,12 @@ def test_a_stored_file_is_appended_to_wherever_a_power_cut_ended_it(tmp_path, ma
             make(path).write(COUNTED, None)
         kept = HEADER if HEADER.startswith(stored[:end]) else stored[:end].rstrip("\n") + "\n"
         assert path.read_text() == kept + 2 * line
+
+
+def test_a_csv_from_before_lines_keeps_its_columns(tmp_path):
+    (path := tmp_path / "a").write_text(STORED_CSV)
+    lines.CsvFile(path).write(COUNTED, None)
+    assert path.read_text() == STORED_CSV + "2001-09-09T01:46:40.000+00:00,,c,n,ok,,1,,,\n"
 
 
 @pytest.mark.parametrize("kept", [STORED_JSON[:5], STORED_JSON])

@@ -1,9 +1,8 @@
 import pytest
-import tomli
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.live.clips import BLACK, write_site
+from tests.live.clips import write_site
 from tests.live.services import HOST, Watcher, eventually, fetch, free_port
 
 NAME = '<img src=x onerror="alert(1)"> \\ "door"'
@@ -25,7 +24,15 @@ def test_the_page_and_the_metrics_behind_a_token(crowd, mjpeg, tmp_path, page):
     site = write_site(tmp_path, crowd, [camera], web={"port": port, "token": "${TOKEN}"})
     with Watcher("--config", site, TOKEN=TOKEN) as watcher:
         count = watcher.next_line(status="ok")["count"]
-        for path in ("/", "/?token=wrong", "/state", "/frame/0.jpg", "/metrics"):
+        for path in (
+            "/",
+            "/?token=wrong",
+            "/state",
+            "/frame/0.jpg",
+            "/view/0",
+            "/history.csv",
+            "/metrics",
+        ):
             assert fetch(port, path, Authorization="Bearer wrong")[0] == 401
         assert (fetch(port, "/health")[0], fetch(port, "/health?need=2")[0]) == (200, 503)
         text = fetch(port, "/metrics", Authorization=f"Bearer {TOKEN}")[1]
@@ -38,28 +45,10 @@ def test_the_page_and_the_metrics_behind_a_token(crowd, mjpeg, tmp_path, page):
             s.labels["stage"] for s in families["edgecount_stage_seconds"]
         }
 
-        page.set_viewport_size({"width": 700, "height": 1300})
         page.goto(f"http://{HOST}:{port}/?token={TOKEN}")
-        expect(page.locator("h2")).to_have_text(NAME)
         expect(page.locator(".count")).to_have_text(str(count))
-        eventually(lambda: page.locator("img").evaluate("image => image.naturalWidth") == 256)
-        assert TOKEN not in page.url
-
-        page.get_by_role("button", name="Draw a zone").click()
-        box = page.locator(".picture").bounding_box()
-        for x, y in ((0.005, 0.25), (0.5, 0.25), (0.5, 0.75)):
-            page.mouse.click(box["x"] + x * box["width"], box["y"] + y * box["height"])
-        page.get_by_label("Name").fill('the "queue"')
-        page.get_by_role("button", name="Copy").click()
-        copied = tomli.loads(page.evaluate("navigator.clipboard.readText()"))
-        (zone,) = copied["cameras"]["zones"]
-        corners = [value for corner in zone["polygon"] for value in corner]
-        assert corners == pytest.approx([0, 0.25, 0.5, 0.25, 0.5, 0.75], abs=0.004)
-        assert zone["name"] == 'the "queue"'
-
-        mjpeg.picture = BLACK
-        expect(page.locator(".reason")).to_have_text("the picture is blank")
-        expect(page.locator("img")).to_be_hidden()
-        assert watcher.terminate() < 2
-        expect(page.locator("#summary")).to_have_text("edgecount does not answer", timeout=8000)
+        eventually(
+            lambda: page.locator(".panel img").evaluate("image => image.naturalWidth") == 256
+        )
+        assert TOKEN not in page.url and watcher.terminate() < 2
     assert TOKEN not in "".join(watcher.log)

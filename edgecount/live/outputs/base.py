@@ -37,6 +37,9 @@ class View:
             corners = [(x * image.width, y * image.height) for x, y in shape.polygon]
             colour = "#00e0ff" if isinstance(shape, Zone) else "#909090"
             pen.line([*corners, corners[0]], colour, max(2, image.width // 400))
+        for line in self.settings.lines:
+            ends = [(x * image.width, y * image.height) for x, y in line.points]
+            pen.line(ends, "#ffd60a", max(2, image.width // 400))
         return image
 
 
@@ -60,6 +63,9 @@ class Output(ABC):
 
     def start(self) -> None:  # noqa: B027
         """Begin to write."""
+
+    def discard(self) -> None:  # noqa: B027
+        """It will not be started after all."""
 
     def finish(self) -> None:  # noqa: B027
         """Nothing more will come."""

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from edgecount.live.outputs.base import Output
@@ -12,7 +12,7 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def logging_faults(outputs: list[Output]) -> Iterator[None]:
+def logging_faults(outputs: Callable[[], list[Output]]) -> Iterator[None]:
     """On a thread of its own: an output that hangs cannot speak, and the log may hang with it."""
     ending = threading.Event()
     thread = threading.Thread(target=_follow, args=(outputs, ending), name="faults", daemon=True)
@@ -24,17 +24,18 @@ def logging_faults(outputs: list[Output]) -> Iterator[None]:
         thread.join(_LAST_WORDS_S)
 
 
-def _follow(outputs: list[Output], ending: threading.Event) -> None:
+def _follow(outputs: Callable[[], list[Output]], ending: threading.Event) -> None:
     told: dict[Output, str | None] = {}
     has_ended = False
     while not has_ended:
         has_ended = ending.wait(_TICK_S)
-        for output in outputs:
-            before, told[output] = told.get(output), output.fault
+        told = {output: told.get(output) for output in outputs()}
+        for output, before in told.items():
+            told[output] = output.fault
             if told[output] not in (None, before):
                 _log.warning("the %s output fails: %s", output.name, told[output])
             elif before and not told[output]:
                 _log.info("the %s output works again", output.name)
-    for output in outputs:
+    for output in told:
         if output.dropped:
             _log.warning("readings lost by the %s output: %d", output.name, output.dropped)

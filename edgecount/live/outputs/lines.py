@@ -14,11 +14,13 @@ from edgecount.live.readings import Reading
 from edgecount.runtime.errors import SiteError
 from edgecount.runtime.text import csv_line
 
-_COLUMNS = (
+_FIRST_COLUMNS = (
     *("time", "position", "camera", "class", "status", "reason"),
     *("count", "smoothed", "zones", "alerts"),
 )
+_COLUMNS = (*_FIRST_COLUMNS, "lines", "lines_incomplete", "model")
 CSV_HEADER = csv_line(_COLUMNS)
+_HEADER_BEFORE_LINES = csv_line(_FIRST_COLUMNS).encode()
 # How every JSON line begins, with 0 for each digit.
 _JSON_OPENING = b'{"time": "0000-00-00T00:00:00.000+00:00", "position": '
 _HEAD_BYTES = 512
@@ -28,11 +30,12 @@ def as_json(reading: Reading, with_points: bool = True) -> str:
     return json.dumps(reading.as_line(with_points)) + "\n"
 
 
-def as_csv(reading: Reading) -> str:
+def as_csv(reading: Reading, columns: tuple[str, ...] = _COLUMNS) -> str:
     line = reading.as_line()
-    for key in ("zones", "alerts"):
+    for key in ("zones", "alerts", "lines"):
         line[key] = json.dumps(line[key], ensure_ascii=False) if line[key] else ""
-    return csv_line(line[column] for column in _COLUMNS)
+    line["lines_incomplete"] = json.dumps(reading.lines_incomplete) if reading.lines else ""
+    return csv_line(line[column] for column in columns)
 
 
 class StreamOutput(QueuedOutput):
@@ -72,14 +75,18 @@ class _AppendedFile(QueuedOutput):
                 self._lead_in(file)
 
     @abstractmethod
-    def text(self, reading: Reading) -> str: ...
+    def text(self, reading: Reading, head: bytes) -> str:
+        """For a file that begins with `head`."""
 
     @abstractmethod
     def _is_ours(self, head: bytes) -> bool:
         """Whether a file that begins so holds readings. A power cut may have ended it anywhere."""
 
     def write(self, reading: Reading, view: View | None) -> None:
-        (self._send if self._is_stream else self._append)(self.text(reading).encode())
+        if self._is_stream:
+            self._send(self.text(reading, b"").encode())
+        else:
+            self._append(reading)
 
     def close(self) -> None:
         stream, self._stream = self._stream, None
@@ -101,8 +108,9 @@ class _AppendedFile(QueuedOutput):
         file.seek(-1, os.SEEK_END)
         return b"" if file.read(1) == b"\n" else b"\n"
 
-    def _append(self, line: bytes) -> None:
+    def _append(self, reading: Reading) -> None:
         with self._open() as file:
+            line = self.text(reading, os.pread(file.fileno(), _HEAD_BYTES, 0)).encode()
             contents, end = self._lead_in(file) + line, file.seek(0, os.SEEK_END)
             check_room_for_counts(self._path)
             if file.write(contents) < len(contents):
@@ -128,7 +136,7 @@ class JsonLinesFile(_AppendedFile):
         super().__init__(path)
         self._with_points = with_points
 
-    def text(self, reading: Reading) -> str:
+    def text(self, reading: Reading, head: bytes) -> str:
         return as_json(reading, self._with_points)
 
     def _is_ours(self, head: bytes) -> bool:
@@ -142,11 +150,21 @@ class JsonLinesFile(_AppendedFile):
 
 
 class CsvFile(_AppendedFile):
+    """A file keeps the columns that it was begun with."""
+
     name = "csv"
     header = CSV_HEADER
 
-    def text(self, reading: Reading) -> str:
-        return as_csv(reading)
+    def __init__(self, path: Path, has_lines: bool = False) -> None:
+        self._has_lines = has_lines
+        super().__init__(path)
+
+    def text(self, reading: Reading, head: bytes) -> str:
+        return as_csv(
+            reading, _FIRST_COLUMNS if head.startswith(_HEADER_BEFORE_LINES) else _COLUMNS
+        )
 
     def _is_ours(self, head: bytes) -> bool:
-        return head.startswith(self.header.encode())
+        if self._has_lines and head.startswith(_HEADER_BEFORE_LINES):
+            raise SiteError(f"{self._path}: has no column for lines; use a new file")
+        return head.startswith((self.header.encode(), _HEADER_BEFORE_LINES))

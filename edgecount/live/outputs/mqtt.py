@@ -41,6 +41,7 @@ class MqttOutput(QueuedOutput):
         self._settings, self._counters = settings, counters
         self._topics = Topics(settings)
         self._available = {counter.camera.name: False for counter in counters}
+        self._withdrawn: set[str] = set()
         self._claim = Claim()
         # Guards the claim, and keeps what is retained in step with what is known.
         self._lock = threading.Lock()
@@ -76,6 +77,21 @@ class MqttOutput(QueuedOutput):
         threading.Thread(target=self._keep_status, name="mqtt status", daemon=True).start()
         super().start()
 
+    def follow(self, counters: list[CameraCounter]) -> None:
+        """After a reload. What has left the site is taken out of Home Assistant."""
+        with self._lock:
+            before, self._counters = self._discovery(), counters
+            self._withdrawn = (self._withdrawn | before.keys()) - self._discovery().keys()
+            names = [counter.camera.name for counter in counters]
+            self._available = {
+                n: n in names and self._available.get(n, False) for n in (*self._available, *names)
+            }
+            if self._announced is Standing.ALONE:
+                self._announced = Standing.UNSURE
+
+    def has_use_for(self, reading: Reading, view: View | None) -> bool:
+        return any(counter.camera.name == reading.camera for counter in self._counters)
+
     def write(self, reading: Reading, view: View | None) -> None:
         deadline = time.monotonic() + 2 * _KEEP_ALIVE_S
         # Readings wait while it connects, and listens for another process.
@@ -103,6 +119,10 @@ class MqttOutput(QueuedOutput):
         self._has_left(self._publish(self._topics.status, "offline", retain=True), 0.5)
         self._client.disconnect()
         self._client.loop_stop()
+
+    def _discovery(self) -> dict[str, str]:
+        counters = self._counters if self._settings.discovery else []
+        return dict(message for counter in counters for message in self._topics.discovery(counter))
 
     def _obstacle(self) -> str | None:
         if self._complaint:
@@ -167,10 +187,11 @@ class MqttOutput(QueuedOutput):
         if standing is Standing.SHARED:
             self._publish(self._topics.status, "offline", retain=True)
         elif standing is Standing.ALONE:
-            for counter in self._counters:
-                for message in self._topics.discovery(counter) if self._settings.discovery else ():
-                    self._publish(*message, retain=True)
-                self._publish_availability(counter.camera.name)
+            for message in (dict.fromkeys(self._withdrawn, "") | self._discovery()).items():
+                self._publish(*message, retain=True)
+            self._withdrawn = set()
+            for camera in self._available:
+                self._publish_availability(camera)
             self._publish(self._topics.status, "online", retain=True)
         self._announced = standing
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from edgecount import __version__
@@ -40,24 +41,37 @@ class Topics:
             yield f"{base}/zones/{slug(zone)}", str(count)
         for alert, is_on in reading.alerts.items():
             yield f"{base}/alerts/{slug(alert)}", {True: "ON", False: "OFF", None: "None"}[is_on]
+        for line, totals in reading.lines.items():
+            for direction, total in totals.items():
+                yield f"{base}/lines/{slug(line)}/{direction}", str(total)
+        if reading.lines:
+            yield f"{base}/lines_incomplete", "ON" if reading.lines_incomplete else "OFF"
 
     def discovery(self, counter: CameraCounter) -> Iterator[Message]:
-        camera = counter.camera
+        camera = counter.settings
         for name in counter.classes:
             # What is later removed from the site must not keep its last value for ever.
-            expiry = {"expire_after": max(_LEAST_EXPIRY_S, round(3 / (camera.settings.rate or 1)))}
+            expiry = {"expire_after": max(_LEAST_EXPIRY_S, round(3 / (camera.rate or 1)))}
             number = {"state_class": "measurement", "suggested_display_precision": 0, **expiry}
             base = self._base(camera.name, name)
             yield self._entity(camera.name, "sensor", name, f"{base}/count", number)
             yield self._entity(
                 camera.name, "sensor", f"{name}, smoothed", f"{base}/smoothed", number
             )
-            for zone in camera.settings.zones:
+            for zone in camera.zones:
                 topic = f"{base}/zones/{slug(zone.name)}"
                 yield self._entity(camera.name, "sensor", f"{name} in {zone.name}", topic, number)
+            problem = {"device_class": "problem", **expiry}
             for alert in (state.alert.name for state in counter.alerts[name]):
-                topic, kind = f"{base}/alerts/{slug(alert)}", {"device_class": "problem", **expiry}
-                yield self._entity(camera.name, "binary_sensor", alert, topic, kind)
+                topic = f"{base}/alerts/{slug(alert)}"
+                yield self._entity(camera.name, "binary_sensor", alert, topic, problem)
+            total = number | {"state_class": "total_increasing"}
+            for line, direction in product(camera.lines, ("in", "out")):
+                topic, title = f"{base}/lines/{slug(line.name)}/{direction}", f"{name} {direction}"
+                yield self._entity(camera.name, "sensor", f"{title} at {line.name}", topic, total)
+            if camera.lines:
+                topic, title = f"{base}/lines_incomplete", f"{name}, totals incomplete"
+                yield self._entity(camera.name, "binary_sensor", title, topic, problem)
 
     def _base(self, camera: str, class_name: str) -> str:
         return f"{self._root}/{slug(camera)}/{slug(class_name)}"

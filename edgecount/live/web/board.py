@@ -1,7 +1,9 @@
 """The present state of every camera, for the page, the metrics and the health check."""
 
+import itertools
 from collections import deque
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from edgecount.live.camera_counter import CameraCounter
 from edgecount.live.outputs.base import Output, View
@@ -16,6 +18,7 @@ class Panel:
 
     counter: CameraCounter
     class_name: str
+    number: int
     latest: tuple[Reading, View | None] | None = None
     """The frame is in memory only, and goes when the camera is unavailable."""
     history: deque[tuple[float, float | None]] = field(
@@ -32,17 +35,41 @@ class Panel:
 class Board(Output):
     name = "board"
 
-    def __init__(self, counters: list[CameraCounter]) -> None:
-        self.counters = counters
-        self.panels = [Panel(counter, name) for counter in counters for name in counter.classes]
-        self._by_name = {(p.counter.camera.name, p.class_name): p for p in self.panels}
+    def __init__(self) -> None:
+        self.counters: list[CameraCounter] = []
+        self.outputs: list[Output] = []
+        self.history: Path | None = None
+        self.is_reload_refused = False
+        self._panels: dict[tuple[str, str], Panel] = {}
+        self._numbers = itertools.count()
+
+    @property
+    def panels(self) -> list[Panel]:
+        return list(self._panels.values())
+
+    def follow(
+        self, counters: list[CameraCounter], outputs: list[Output], history: str | None
+    ) -> None:
+        """At the start and after a reload. A panel keeps its number and its last minutes."""
+        panels = {}
+        for counter in counters:
+            for name in counter.classes:
+                key = (counter.camera.name, name)
+                panels[key] = panel = self._panels.get(key) or Panel(
+                    counter, name, next(self._numbers)
+                )
+                if panel.counter.camera is not counter.camera:
+                    panel.latest = None
+                panel.counter = counter
+        self._panels, self.counters, self.outputs = panels, counters, outputs
+        self.history = Path(history) if history else None
 
     def offer(self, reading: Reading, view: View | None) -> None:
-        panel = self._by_name[reading.camera, reading.class_name]
+        panel = self._panels[reading.camera, reading.class_name]
         panel.latest = (reading, view)
         if reading.problem or not panel.history or abs(reading.time - panel.history[-1][0]) >= 1:
             panel.history.append((reading.time, reading.count))
 
     def is_counting(self, counter: CameraCounter) -> bool:
-        name = counter.camera.name
-        return all(self._by_name[name, class_name].counted for class_name in counter.classes)
+        panels = (self._panels.get((counter.camera.name, name)) for name in counter.classes)
+        return all(panel and panel.counted for panel in panels)

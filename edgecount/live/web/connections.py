@@ -47,6 +47,7 @@ class _OneRequest(HTTPChannel):
 class _Server(TcpWSGIServer):
     channel_class = _OneRequest
     active_channels: Any
+    socket: Any
 
     def __init__(self, app: Flask, listener: socket.socket, most_body_bytes: int) -> None:
         self._sockets: dict[int, Any] = {}
@@ -78,6 +79,8 @@ class _Server(TcpWSGIServer):
     def run_until(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
             wasyncore.loop(0.1, use_poll=True, map=self._sockets, count=1)
+        # First, so that a reload can listen on the port again.
+        self.socket.close()
         for channel in list(self.active_channels.values()):
             channel.handle_close()
         self._health_worker.shutdown()

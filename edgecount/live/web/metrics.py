@@ -7,7 +7,6 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edgecount.live.outputs.base import Output
 from edgecount.live.web.board import Board
 from edgecount.runtime.text import printable
 
@@ -15,8 +14,8 @@ _BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
 class Metrics(Collector):
-    def __init__(self, board: Board, outputs: list[Output]) -> None:
-        self._board, self._outputs = board, outputs
+    def __init__(self, board: Board) -> None:
+        self._board = board
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -36,11 +35,15 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counts()
+        yield from self._lines()
         yield from self._cameras()
+        yield GaugeMetricFamily(
+            "edgecount_reload_refused", "1 if the last reload was.", self._board.is_reload_refused
+        )
         lost = CounterMetricFamily(
             "edgecount_readings_dropped", "Lost by an output.", labels=["output"]
         )
-        for output in self._outputs:
+        for output in self._board.outputs:
             lost.add_metric([output.name], output.dropped)
         yield lost
 
@@ -59,9 +62,26 @@ class Metrics(Collector):
                         family.add_metric([*labels, name], float(value))
         return [count, smoothed, zones, alerts]
 
+    def _lines(self) -> list[Metric]:
+        """Totals stay true while a camera is unavailable."""
+        names = ["camera", "class", "line", "direction"]
+        crossings = CounterMetricFamily("edgecount_crossings", "Of one line.", labels=names)
+        incomplete = _gauge(
+            "lines_incomplete", "1 if crossings may have been missed lately.", "class"
+        )
+        for reading, _ in filter(None, (panel.latest for panel in self._board.panels)):
+            labels = [printable(reading.camera), reading.class_name]
+            for line, totals in reading.lines.items():
+                for direction, total in totals.items():
+                    crossings.add_metric([*labels, line, direction], total)
+            if reading.lines:
+                incomplete.add_metric(labels, bool(reading.lines_incomplete))
+        return [crossings, incomplete]
+
     def _cameras(self) -> list[Metric]:
         up = _gauge("camera_up", "1 while the camera is being counted.")
         age = _gauge("frame_age_seconds", "Since its newest frame arrived.")
+        models = _gauge("model_info", "What counts it.", "model", "backend", "precision")
         frames, dropped, reconnects = (
             CounterMetricFamily(f"edgecount_{name}", meaning, labels=["camera"])
             for name, meaning in (
@@ -73,12 +93,15 @@ class Metrics(Collector):
         for counter in self._board.counters:
             camera, labels = counter.camera, [printable(counter.camera.name)]
             up.add_metric(labels, self._board.is_counting(counter))
+            models.add_metric(
+                [*labels, counter.model, counter.backend.name, counter.backend.precision], 1
+            )
             if camera.last_frame is not None:
                 age.add_metric(labels, time.monotonic() - camera.last_frame)
             frames.add_metric(labels, camera.frames)
             dropped.add_metric(labels, camera.dropped)
             reconnects.add_metric(labels, camera.reconnects)
-        return [up, age, frames, dropped, reconnects]
+        return [up, age, models, frames, dropped, reconnects]
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

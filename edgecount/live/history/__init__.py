@@ -1,0 +1,1 @@
+"""What was counted minute by minute, in SQLite. No frame is stored."""

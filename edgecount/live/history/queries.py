@@ -1,0 +1,145 @@
+"""Reading a range of the history, in steps."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone, tzinfo
+from itertools import pairwise
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from edgecount.live.history.database import (
+    DAY,
+    HALF_HOUR,
+    HEAT_SHAPE,
+    HOUR,
+    MINUTE,
+    Cells,
+    Series,
+    unpacked,
+)
+from edgecount.runtime.errors import UsageError
+from edgecount.runtime.text import csv_line
+
+STEPS = {"minute": MINUTE, "quarter": 15 * MINUTE, "hour": HOUR, "day": DAY}
+MOST_STEPS = 50_000
+_WORDS = ("false", "true")
+_CSV_COLUMNS = (
+    "start",
+    "camera",
+    "class",
+    "kind",
+    "name",
+    *("mean", "peak", "crossings", "total", "coverage", "doubtful"),
+)
+# A line's crossings add up, while a count is averaged over its seconds.
+_STEPS = """
+SELECT
+    CASE WHEN :is_line THEN CAST(sum(sum) AS INTEGER) ELSE round(sum(sum) / sum(seconds), 2) END,
+    CASE WHEN :is_line THEN CAST(max(peak) AS INTEGER) ELSE round(max(peak), 2) END,
+    min(round(total(seconds) / (step.end - step.start), 3), 1.0),
+    coalesce(max(doubtful), 0)
+FROM steps AS step LEFT JOIN buckets ON series = :series AND span = :span
+    AND buckets.start >= step.start AND buckets.start < step.end
+GROUP BY step.start ORDER BY step.start
+"""
+
+Step = tuple[float | None, float | None, float, int]
+"""The mean count, or a line's crossings; the highest count, or a line's running total; the share of
+the time in which the camera was counted; and 1 if the first two are doubtful. Where nothing was
+counted, they are None."""
+
+
+@dataclass(frozen=True)
+class Range:
+    edges: list[int]
+    """Unix times: the beginning of each step, and the end of the last."""
+    zone: tzinfo
+
+    @classmethod
+    def parse(cls, start: str, end: str, step: str, zone_name: str) -> "Range":
+        """Dates or times in ISO 8601; without an offset they are in the zone, as days are."""
+        if step not in STEPS:
+            raise UsageError(f"`step` is one of {', '.join(STEPS)}")
+        try:
+            zone = ZoneInfo(zone_name) if zone_name else timezone.utc
+        except (KeyError, ValueError, OSError):
+            raise UsageError("`zone` is a time zone's name, such as Europe/Berlin") from None
+        first, last = (_moment(text, zone) for text in (start, end))
+        begin, finish = (int(moment.timestamp()) // MINUTE * MINUTE for moment in (first, last))
+        if not 0 < finish - begin <= MOST_STEPS * STEPS[step]:
+            raise UsageError(f"`to` must be after `from`, by at most {MOST_STEPS} steps")
+        edges = list(range(begin, finish, STEPS[step]))
+        if step == "day":
+            # Some have 23 or 25 hours.
+            days = ((first + timedelta(n)).timestamp() for n in range(len(edges) + 1))
+            edges = [edge for day in days if (edge := int(day) // MINUTE * MINUTE) < finish]
+        return cls([*edges, finish], zone)
+
+
+def _moment(text: str, zone: tzinfo) -> datetime:
+    # In a query, + stands for a space. Python 3.10 does not know Z.
+    text = re.sub(r"(?<=:\d\d) (?=\d\d:\d\d$)", "+", text.strip()).replace("Z", "+00:00")
+    try:
+        if not 1970 <= (moment := datetime.fromisoformat(text)).year < 9000:
+            raise ValueError
+    except ValueError:
+        raise UsageError("`from` and `to` are like 2026-05-04 or 2026-05-04T09:30") from None
+    return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+
+
+class Reader:
+    """One range, on a connection of its own. Close it."""
+
+    def __init__(self, path: Path, wanted: Range) -> None:
+        self._range, edges = wanted, wanted.edges
+        self._span = MINUTE if any(edge % HALF_HOUR for edge in edges) else HALF_HOUR
+        address = f"{path.absolute().as_uri()}?mode=ro"
+        self._connection = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self._connection.execute("PRAGMA temp_store = MEMORY")
+        self._connection.execute("CREATE TEMP TABLE steps (start INTEGER PRIMARY KEY, end)")
+        with self._connection as connection:
+            connection.executemany("INSERT INTO steps VALUES (?, ?)", pairwise(edges))
+
+    def series(self, camera: str | None, class_name: str | None) -> dict[Series, int]:
+        """With their ids. None stands for any."""
+        query = (
+            "SELECT * FROM series WHERE camera = coalesce(?, camera) AND class = coalesce(?, class)"
+        )
+        rows = self._connection.execute(query, (camera, class_name))
+        return dict(sorted((Series(*names), number) for number, *names in rows))
+
+    def steps(self, series: Series, number: int) -> list[Step]:
+        values = {"is_line": series.is_line, "series": number, "span": self._span}
+        return self._connection.execute(_STEPS, values).fetchall()
+
+    def heat(self, number: int) -> Cells | None:
+        """The mean number of objects in each cell, over the hours that begin in the range."""
+        query = "SELECT samples, cells FROM heat WHERE series = ? AND start >= ? AND start < ?"
+        samples, cells, edges = 0, np.zeros(HEAT_SHAPE, np.float32), self._range.edges
+        for count, packed in self._connection.execute(query, (number, edges[0], edges[-1])):
+            samples, cells = samples + count, cells + unpacked(packed)
+        return np.divide(cells, samples, dtype=np.float32) if samples else None
+
+    def csv(self, camera: str | None, class_name: str | None) -> Iterator[str]:
+        """A row for every step, so that a gap shows."""
+        yield csv_line(_CSV_COLUMNS)
+        zone = self._range.zone
+        starts = [datetime.fromtimestamp(edge, zone).isoformat() for edge in self._range.edges[:-1]]
+        for series, number in self.series(camera, class_name).items():
+            names = csv_line(series).rstrip("\n")
+            cells = ",,{},{}" if series.is_line else "{},{},,"
+            yield "".join(
+                f"{start},{names},,,,,0.0,\n"
+                if value is None
+                else f"{start},{names},{cells.format(value, peak)},{coverage},{_WORDS[doubtful]}\n"
+                for start, (value, peak, coverage, doubtful) in zip(
+                    starts, self.steps(series, number), strict=True
+                )
+            )
+
+    def close(self) -> None:
+        self._connection.close()

@@ -1,0 +1,126 @@
+"""Lines through `watch`, and their totals on the disk."""
+
+import csv
+import json
+
+import pytest
+
+from edgecount.live.lines import ledger
+from edgecount.live.readings import INCOMPLETE, AlertState
+from edgecount.live.site import Alert
+from edgecount.runtime.errors import SiteError
+from tests.live.clips import write_site
+from tests.live.services import eventually
+from tests.live.test_outputs import STORED_CSV
+from tests.live.walkers import DOOR, PASSING, path, walking_clip
+from tests.support import shared_data
+
+pytestmark = pytest.mark.usefixtures("own_cache")
+
+LEFT = [[0, 0], [0.2, 0], [0.2, 1], [0, 1]]
+
+
+@pytest.fixture(scope="session")
+def passing(once):
+    return once("passing.mp4", lambda file: walking_clip(file, PASSING, 4))
+
+
+@pytest.fixture
+def watch(edgecount, tmp_path):
+    def run(clip, bundle="people", outputs=(), **settings):
+        camera = {"name": "hall", "source": clip, "lines": [DOOR]} | settings
+        site = write_site(tmp_path, bundle, [camera], outputs=dict(outputs))
+        return edgecount("watch", "--config", site, "--format=jsonl")
+
+    return run
+
+
+def test_crossing_lingering_turning_back_and_dropped_frames(watch, tmp_path):
+    sway = [(2 + n / 2, 0.5 + 0.015 * (-1) ** n, 0.4) for n in range(7)]
+    paths = [
+        path((0, 0.1, 0.1), (4, 0.9, 0.1)),
+        path((4.2, 0.75, 0.1), (7, 0.3, 0.1)),
+        path((0, 0.25, 0.4), *sway, (7, 0.75, 0.4)),
+        path((0, 0.8, 0.7), (3, 0.52, 0.7), (3.5, 0.52, 0.7), (7, 0.8, 0.7)),
+    ]
+    lines = watch(walking_clip(tmp_path / "a.mp4", paths, 7, dropped=(9, 19, 20, 57, 58))).lines
+    assert lines[-1]["lines"] == {"door": {"in": 2, "out": 1}}
+    assert not any(line["lines_incomplete"] or line["reason"] for line in lines)
+
+
+def test_totals_go_on_after_a_restart_and_reach_the_csv(watch, passing, tmp_path):
+    lines = [line for _ in range(2) for line in watch(passing, outputs={"csv": "a.csv"}).lines]
+    entered = [line["lines"]["door"]["in"] for line in lines]
+    assert entered == sorted(entered) and lines[-1]["lines"] == {"door": {"in": 4, "out": 2}}
+    *_, row = csv.DictReader((tmp_path / "a.csv").read_text().splitlines())
+    assert json.loads(row["lines"]) == lines[-1]["lines"]
+    assert (row["lines_incomplete"], row["model"]) == ("false", lines[-1]["model"])
+
+    (tmp_path / "old.csv").write_text(STORED_CSV)
+    watch(passing, outputs={"csv": "old.csv"}).assert_refused("no column for lines")
+    (tmp_path / "site.totals.json").write_text('{"format": 1, "totals": [{"cam')
+    watch(passing).assert_refused("site.totals.json: cannot keep the lines' totals")
+
+
+def test_zones_hide_no_crossing_but_masks_do(watch, passing):
+    lower = [[0, 0.55], [1, 0.55], [1, 1], [0, 1]]
+    last = watch(
+        passing, zones=[{"name": "left", "polygon": LEFT}], masks=[{"polygon": lower}]
+    ).lines[-1]
+    assert last["lines"] == {"door": {"in": 1, "out": 1}} and last["count"] < 1
+
+
+def test_a_low_rate_is_marked(watch, passing):
+    last = watch(passing, rate=1).lines[-1]
+    assert (last["status"], last["lines_incomplete"], last["reason"]) == ("ok", True, INCOMPLETE)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"inside": [0.5, 0.7]}, "put it to one side"),
+        ({"points": [[0.5, 0.2], [0.5, 0.2]]}, "in one place"),
+        ({"points": [[320, 0], [320, 480]]}, "not pixels"),
+        ({"points": [[0, 0], [1, 1], [1, 0]]}, "length 2"),
+    ],
+)
+def test_a_line_that_says_nothing_is_refused(watch, passing, change, cause):
+    watch(passing, lines=[DOOR | change]).assert_refused("lines #1 ('door')", cause)
+
+
+def test_a_bundle_without_points_refuses_lines(watch, passing, small):
+    watch(passing, small).assert_refused("lines need points")
+
+
+def test_a_total_is_not_reported_until_it_is_on_the_disk(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(ledger, "_SECONDS_BETWEEN_WRITES", 0.01)
+    book, key = ledger.Ledger(tmp_path / "a.json"), ("c", "n", "door")
+    book.start()
+    with pytest.raises(SiteError, match="another edgecount"):
+        ledger.Ledger(tmp_path / "a.json")
+    with monkeypatch.context() as full:
+        full.setattr("os.fsync", fail)
+        book.add(key, 2, 1)
+        assert "No space" in eventually(lambda: book.fault)
+        assert book.totals(key) == {"in": 0, "out": 0}
+    eventually(lambda: book.totals(key) == {"in": 2, "out": 1} and not book.fault)
+    book.finish()
+    assert book.wait(5) and ledger.Ledger(tmp_path / "a.json").totals(key) == {"in": 2, "out": 1}
+
+
+def test_an_alert_for_low_stock():
+    state = AlertState(Alert(name="low", below=5, hold=2), smoothing_s=0)
+    found = [state.update(t, n) for t, n in enumerate([5, 4, 4, 4, 9, 9, 9])]
+    assert found == [False, False, False, True, True, True, False]
+    for limits in ({}, {"below": 0}, {"below": 9, "above": 3}):
+        with pytest.raises(ValueError, match="below"):
+            Alert(name="a", **limits)
+
+
+@pytest.mark.slow
+def test_the_campus_walkers(watch):
+    totals = watch(shared_data("video/campus-walkers.avi")).lines[-1]["lines"]["door"]
+    assert abs(totals["in"] - 14) + abs(totals["out"] - 18) <= 4
