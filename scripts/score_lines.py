@@ -85,7 +85,6 @@ def history(cameras: int = 20, days: int = 365) -> None:
                 {(series, minute): bucket for series in every for minute, bucket in day.items()},
                 {(series, start + hour * HOUR): heat for series in every for hour in range(24)},
             )
-        database.close()
         print(f"{path.stat().st_size / 1e6:.0f} MB")
         (board := Board()).follow([], [], str(path))
         client, one = (

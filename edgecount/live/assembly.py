@@ -122,8 +122,10 @@ class Assembly:
             (HistoryOutput, wanted.history, (wanted.history_days, wanted.history_mb)),
         ]
         for kind, path, settings in files:
+            # Or the video of a camera that has left would stay open.
+            shown = {(c.camera.name, *c.classes) for c in self.counters if kind is VideoOutput}
             if path:
-                yield (kind, path, settings), partial(kind, Path(path), *settings)
+                yield (kind, path, settings, frozenset(shown)), partial(kind, Path(path), *settings)
         if mqtt := self.site.mqtt:
             yield mqtt, partial(MqttOutput, mqtt, self.counters)
 

@@ -127,7 +127,7 @@ class CameraCounter:
         counts: dict[str | None, float] = {None: result.count}
         counts.update(zoned.zones.items())
         if (tally := self._tallies.get(name)) and zoned.followed is not None:
-            tally.follow(frame, zoned.followed, (result.width, result.height))
+            tally.follow(frame, zoned.followed, result)
         return self._reading(
             name,
             time=frame.unix_time,
@@ -140,7 +140,7 @@ class CameraCounter:
                 state.alert.name: state.update(frame.clock, counts[state.alert.zone])
                 for state in self.alerts[name]
             },
-            lines_incomplete=tally.is_incomplete if tally else None,
+            why_incomplete=tally.why_incomplete if tally else None,
             size=(result.width, result.height),
             points=result.points,
         )
@@ -158,7 +158,6 @@ class CameraCounter:
                 time=time.time(),
                 position=position,
                 problem=problem,
-                lines_incomplete=True if self._tallies else None,
                 zones=dict.fromkeys(zone.name for zone in self.settings.zones),
                 alerts=dict.fromkeys(state.alert.name for state in self.alerts[name]),
             )

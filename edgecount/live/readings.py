@@ -14,8 +14,6 @@ from edgecount.live.site import Alert
 from edgecount.runtime.drawing import points_as_lists
 from edgecount.runtime.results import MAY_BE_LOW
 
-INCOMPLETE = "the lines' totals are incomplete: frames were too few, or too far apart, to follow"
-
 Totals = dict[str, int]
 """A line's crossings so far, as "in" and "out"."""
 
@@ -38,8 +36,8 @@ class Reading:
     zones: dict[str, float | None] = field(default_factory=dict)
     alerts: dict[str, bool | None] = field(default_factory=dict)
     lines: dict[str, Totals] = field(default_factory=dict)
-    lines_incomplete: bool | None = None
-    """Whether crossings may have been missed lately; None without lines."""
+    why_incomplete: str | None = None
+    """Why crossings may have been missed lately."""
     size: tuple[int, int] | None = None
     points: NDArray[np.float32] | None = None
     backend: str
@@ -51,9 +49,15 @@ class Reading:
         return "unavailable" if self.problem else "ok"
 
     @property
+    def lines_incomplete(self) -> bool | None:
+        return bool(self.problem or self.why_incomplete) if self.lines else None
+
+    @property
     def reason(self) -> str | None:
         """Why there is no count, or what is doubtful about it."""
-        doubts = [MAY_BE_LOW] * bool(self.may_be_low) + [INCOMPLETE] * bool(self.lines_incomplete)
+        doubts = [MAY_BE_LOW] if self.may_be_low else []
+        if self.why_incomplete:
+            doubts.append(f"the lines' totals are incomplete: {self.why_incomplete}")
         return self.problem or "; ".join(doubts) or None
 
     def as_line(self, with_points: bool = False) -> dict[str, Any]:

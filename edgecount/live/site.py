@@ -200,7 +200,8 @@ class Site(_Table, frozen=True, kw_only=True):
     @property
     def has_outputs(self) -> bool:
         """Whether the counts go anywhere but to standard output."""
-        return bool(self.mqtt or self.web or self.outputs.jsonl or self.outputs.csv)
+        files = (self.outputs.jsonl, self.outputs.csv, self.outputs.history)
+        return bool(self.mqtt or self.web or any(files))
 
     def bundle_of(self, camera: CameraSettings) -> str:
         return camera.bundle or (next(iter(self.bundles)) if len(self.bundles) == 1 else "")

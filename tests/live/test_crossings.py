@@ -80,6 +80,15 @@ def test_too_few_frames_and_too_fast_objects_are_said():
     assert followed(thrown, np.arange(0, 6, 0.1))[1]
 
 
+@pytest.mark.parametrize("fps", [3, 5, 10, 25])
+@pytest.mark.parametrize("seconds", [2, 1.2, 0.7])
+def test_one_who_hurries_past_bystanders_is_counted_or_said(fps, seconds):
+    standing = [path((0, x, 0.1), (30, x, 0.1)) for x in (0.1, 0.3, 0.9)]
+    hurrying = [path((t, 0, 0.6), (t + seconds, 1, 0.7)) for t in range(1, 25, 5)]
+    totals, has_missed = followed(standing + hurrying, np.arange(0, 30, 1 / fps))
+    assert totals == [[5, 0]] or (has_missed and (seconds < 1 or fps * seconds < 4))
+
+
 def test_a_crowd_with_missed_and_false_points():
     random, paths = np.random.default_rng(1), []
     for number in range(300):

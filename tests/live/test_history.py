@@ -51,7 +51,7 @@ def test_means_go_by_time_and_an_outage_is_a_gap(tmp_path):
     ]
     readings += [(46, counted(4, 9)), (75, counted(8, 12)), (80, gone), (130, gone)]
     record(path := tmp_path / "a.db", *readings)
-    record(path, (200, counted(0, 13) | {"lines_incomplete": True}))
+    record(path, (200, counted(0, 13) | {"why_incomplete": "a restart"}))
     rows = {
         kind: [row for row in table(path) if row["kind"] == kind]
         for kind in ("count", "zone", "in")
@@ -62,9 +62,9 @@ def test_means_go_by_time_and_an_outage_is_a_gap(tmp_path):
     assert [(row["crossings"], row["total"], row["doubtful"]) for row in rows["in"]] == [
         *(("2", "9", "false"), ("3", "12", "false"), ("", "", ""), ("1", "13", "true"))
     ]
-    assert (rows["zone"][0]["mean"], rows["zone"][0]["camera"]) == ("4.21", "'=hall")
+    assert (rows["zone"][0]["mean"], rows["zone"][0]["camera"]) == ("4.22", "'=hall")
     whole = table(path, end="2026-05-05", step="day")
-    assert [(row["mean"], row["crossings"]) for row in whole[:2]] == [("7.54", ""), ("", "6")]
+    assert [(row["mean"], row["crossings"]) for row in whole[:2]] == [("7.55", ""), ("", "6")]
 
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "Asia/Kathmandu"])
@@ -115,6 +115,22 @@ def test_the_heat_map_holds_the_mean_count_where_it_was(tmp_path, has_points):
     assert heat[2, 30] == pytest.approx(2) == heat.sum()
 
 
+@pytest.mark.parametrize("interval", [0.04, 35])
+def test_coverage_shows_an_outage_at_any_rate(tmp_path, interval):
+    times = np.arange(0, 700.01, interval)
+    readings = [(t, {"problem": "gone"} if 140 < t < 200 else {"count": 1}) for t in times]
+    record(tmp_path / "a.db", *readings)
+    (row,) = table(tmp_path / "a.db", end="2026-05-04T00:10", step="hour")
+    assert float(row["coverage"]) == pytest.approx(0.9 if interval < 1 else 0.883, abs=0.001)
+
+
+def test_the_file_may_be_moved_while_it_is_kept(tmp_path):
+    database = Database(path := tmp_path / "a.db", 400, 100)
+    for minute, name in enumerate(("first.db", "second.db")):
+        database.add({(COUNT, MAY_4 + 60 * minute): Bucket(60, 1, 60)}, {})
+        assert [row["mean"] for row in table(path.rename(tmp_path / name))].index("1.0") == minute
+
+
 def days_in(path):
     rows = table(path, "2026-05-04", "2036-05-04", "day")
     return [number for number, row in enumerate(rows) if row["mean"]]
@@ -126,7 +142,6 @@ def test_old_days_go_by_number_and_by_size_but_not_by_a_wrong_clock(tmp_path):
         for day in (*range(29), 3000):
             minutes = range(MAY_4 + day * DAY, MAY_4 + (day + 1) * DAY, 60)
             database.add({(COUNT, t): Bucket(0.1, 0.1, 59.9) for t in minutes}, {})
-        database.close()
     assert days_in(tmp_path / "a.db") == [26, 27, 28, 3000]
     assert (tmp_path / "b.db").stat().st_size <= 1e6 and 8 < days_in(tmp_path / "b.db")[0] < 24
 
@@ -139,12 +154,13 @@ signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 database = Database(Path(sys.argv[1]), 400, 100)
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]), -1))
 for step in itertools.count():
-    database.add({(Series("a", "people", "count"), 60 * n): Bucket(1, 1, 1) for n in range(99)}, {})
+    minutes = range(99 * step, 99 * step + 99)
+    database.add({(Series("a", "people", "count"), 60 * n): Bucket(1, 1, 1) for n in minutes}, {})
     print(step, flush=True)
 """
 
 
-@pytest.mark.parametrize("room", [-1, 60_000])
+@pytest.mark.parametrize("room", [-1, 16_000])
 def test_a_kill_or_a_full_disk_leaves_whole_writes(tmp_path, room):
     command = [sys.executable, "-c", WRITER, path := tmp_path / "a.db", str(room)]
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
@@ -154,8 +170,8 @@ def test_a_kill_or_a_full_disk_leaves_whole_writes(tmp_path, room):
     assert done[0] and bool(done[-1]) == (room < 0)
     with closing(sqlite3.connect(path)) as connection:
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        ((writes,),) = connection.execute("SELECT DISTINCT sum FROM buckets WHERE span = 60")
-    assert writes >= len(list(filter(None, done)))
+        ((rows,),) = connection.execute("SELECT count(*) FROM buckets WHERE span = 60")
+    assert rows % 99 == 0 and rows >= 99 * len(list(filter(None, done)))
 
 
 def test_another_file_is_spared(tmp_path):

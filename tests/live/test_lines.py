@@ -6,7 +6,7 @@ import json
 import pytest
 
 from edgecount.live.lines import ledger
-from edgecount.live.readings import INCOMPLETE, AlertState
+from edgecount.live.readings import AlertState
 from edgecount.live.site import Alert
 from edgecount.runtime.errors import SiteError
 from tests.live.clips import write_site
@@ -72,7 +72,11 @@ def test_zones_hide_no_crossing_but_masks_do(watch, passing):
 
 def test_a_low_rate_is_marked(watch, passing):
     last = watch(passing, rate=1).lines[-1]
-    assert (last["status"], last["lines_incomplete"], last["reason"]) == ("ok", True, INCOMPLETE)
+    assert (last["status"], last["lines_incomplete"], "too far apart" in last["reason"]) == (
+        "ok",
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,6 @@ def write_yesterday(path):
     database = Database(path, 400, 100)
     heat = Heat(1, np.exp(-((x - 8) ** 2 + (y - 9) ** 2) / 20).astype(np.float32))
     database.add(minutes, {(count, start // 3600 * 3600 + 36_000): heat})
-    database.close()
 
 
 def test_yesterday(page, screen, mjpeg, tmp_path):

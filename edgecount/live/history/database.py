@@ -2,7 +2,8 @@
 
 import sqlite3
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -86,36 +87,39 @@ def unpacked(cells: bytes) -> Cells:
 
 
 class Database:
-    """For one thread at a time. A write is a transaction, so no kill or full disk harms it."""
+    """For one thread at a time. A write is a transaction, so no kill or full disk harms it.
+
+    The file is open only during a write, and whole without another, so it may be moved or copied.
+    """
 
     def __init__(self, path: Path, days: int, megabytes: int) -> None:
-        self._days, self._most_pages = days, megabytes * 1_000_000 // _PAGE_BYTES
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self._path, self._days = path, days
+        self._most_pages = megabytes * 1_000_000 // _PAGE_BYTES
         try:
-            self._connection = sqlite3.connect(path, check_same_thread=False)
-            self._prepare()
+            with self._opened():
+                pass
         except (sqlite3.Error, ValueError) as error:
             raise SiteError(f"{path}: cannot hold the history: {error}") from None
 
-    def _prepare(self) -> None:
-        run = self._connection.execute
-        if not self._value("SELECT count(*) FROM sqlite_master"):
-            run(f"PRAGMA page_size = {_PAGE_BYTES}")
-            self._connection.executescript(_SCHEMA)
-        if self._value("PRAGMA application_id") != _APPLICATION_ID:
-            raise ValueError("it is another program's database")
-        if self._value("PRAGMA user_version") > FORMAT:
-            raise ValueError("it was written by a newer edgecount")
-        run("PRAGMA journal_mode = WAL")
-        run("PRAGMA synchronous = NORMAL")
-        run(f"PRAGMA journal_size_limit = {4 << 20}")
-        run(f"PRAGMA max_page_count = {self._most_pages}")
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._connection = connection = sqlite3.connect(self._path)
+        with closing(connection), connection:
+            if not self._value("SELECT count(*) FROM sqlite_master"):
+                connection.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; {_SCHEMA}")
+            if self._value("PRAGMA application_id") != _APPLICATION_ID:
+                raise ValueError("it is another program's database")
+            if self._value("PRAGMA user_version") > FORMAT:
+                raise ValueError("it was written by a newer edgecount")
+            connection.execute(f"PRAGMA max_page_count = {self._most_pages}")
+            yield connection
 
     def add(
         self, minutes: Mapping[tuple[Series, int], Bucket], hours: Mapping[tuple[Series, int], Heat]
     ) -> None:
         """Both are by series and start, as Unix time. They add to what is there."""
-        with self._connection as connection:
+        with self._opened() as connection:
             ids = {series: self._id(series) for series in {key[0] for key in (*minutes, *hours)}}
             days = {(start - start % DAY,) for _, start in (*minutes, *hours)}
             connection.executemany("INSERT OR IGNORE INTO days VALUES (?)", days)
@@ -131,15 +135,13 @@ class Database:
 
     def last_total(self, series: Series, since: float) -> int | None:
         """A line's, as last stored, if that was since this Unix time."""
-        total = self._value(
+        query = (
             "SELECT max(peak) FROM buckets JOIN series ON id = series "
-            "WHERE span = ? AND start >= ? AND (camera, class, kind, name) = (?, ?, ?, ?)",
-            *(MINUTE, since, *series),
+            "WHERE span = ? AND start >= ? AND (camera, class, kind, name) = (?, ?, ?, ?)"
         )
+        with self._opened():
+            total = self._value(query, MINUTE, since, *series)
         return None if total is None else int(total)
-
-    def close(self) -> None:
-        self._connection.close()
 
     def _id(self, series: Series) -> int:
         self._connection.execute("INSERT OR IGNORE INTO series VALUES (NULL, ?, ?, ?, ?)", series)

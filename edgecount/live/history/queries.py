@@ -117,10 +117,10 @@ class Reader:
         return self._connection.execute(_STEPS, values).fetchall()
 
     def heat(self, number: int) -> Cells | None:
-        """The mean number of objects in each cell, over the hours that begin in the range."""
-        query = "SELECT samples, cells FROM heat WHERE series = ? AND start >= ? AND start < ?"
+        """The mean number of objects in each cell, over the hours that the range touches."""
+        query = "SELECT samples, cells FROM heat WHERE series = ? AND start > ? AND start < ?"
         samples, cells, edges = 0, np.zeros(HEAT_SHAPE, np.float32), self._range.edges
-        for count, packed in self._connection.execute(query, (number, edges[0], edges[-1])):
+        for count, packed in self._connection.execute(query, (number, edges[0] - HOUR, edges[-1])):
             samples, cells = samples + count, cells + unpacked(packed)
         return np.divide(cells, samples, dtype=np.float32) if samples else None
 

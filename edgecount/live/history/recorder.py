@@ -27,9 +27,9 @@ from edgecount.runtime.results import Result
 _SECONDS_BETWEEN_WRITES, _SECONDS_BETWEEN_HEAT = 15, 1
 # A reading holds until the next. After a longer silence than this, or three of its turns, the
 # process or the clock was stopped.
-_LONGEST_HOLD_S = 30
+_LONGEST_HOLD_S = 300
 # So that a lone reading is its minute's mean.
-_LEAST_HOLD_S = 1e-3
+_LEAST_HOLD_S = 1e-6
 # Crossings that a kill kept out of the history are added after a restart within this time.
 _RESTART_S = 600
 _NO_PIXELS = np.zeros((0, 0, 3), np.uint8)
@@ -80,14 +80,8 @@ class HistoryOutput(QueuedOutput):
         if time.monotonic() >= self._next_write:
             self._store()
 
-    def discard(self) -> None:
-        self._database.close()
-
     def close(self) -> None:
-        try:
-            self._store()
-        finally:
-            self._database.close()
+        self._store()
 
     def _hold(self, reading: Reading, until: float) -> None:
         camera, name = reading.camera, reading.class_name
@@ -120,7 +114,7 @@ class HistoryOutput(QueuedOutput):
         """What cannot be written becomes a gap. Until it works, each reading tries again."""
         minutes, hours = self._minutes, self._hours
         self._minutes, self._hours = defaultdict(Bucket), {}
-        check_room_for_counts(self._path)
+        check_room_for_counts(self._path.parent)
         self._database.add(minutes, hours)
         self._next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
 

@@ -1,6 +1,7 @@
 """Counting one class's crossings of a camera's lines, and knowing when some may be missed."""
 
 import math
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ LONGEST_STEP_S = 0.35
 _SWAY, _NOISE = 0.025, 0.005
 # Objects outrun the tracker if most of the recent points begin a new track.
 _RECENT_S, _LEAST_NEW_TRACKS = 2.0, 6
+# Among more new points than these, some three would be in line by chance.
+_FEW, _STRAIGHT = 3, 0.04
 # A stream's timestamps may go on smoothly over an outage.
 _LONGEST_SILENCE_S = 2 * PATIENCE_S
 _SIDE, _DISTANCE, _ALONG, _PASSED = range(4)
@@ -31,6 +34,7 @@ class Crossings:
         self._tracker = Tracker(4 * len(lines))
         self._size: tuple[int, int] | None = None
         self._time = self._clock = self._new = self._seen = 0.0
+        self._newcomers: deque[tuple[float, Floats]] = deque(maxlen=3)
 
     def update(
         self, points: NDArray[Any], size: tuple[int, int], time: float, clock: float
@@ -51,10 +55,23 @@ class Crossings:
             self._crossed(self._tracker.is_lost, size)
             return crossed, size_before is not None
         fading = math.exp(-step_s / _RECENT_S)
-        self._new = fading * self._new + self._tracker.update(places, step_s)
+        self._newcomers.append((time, new := self._tracker.update(places, step_s)))
+        self._new = fading * self._new + len(new)
         self._seen = fading * self._seen + len(places)
-        is_outrun = self._new >= max(_LEAST_NEW_TRACKS, self._seen / 2)
+        is_outrun = self._new >= max(_LEAST_NEW_TRACKS, self._seen / 2) or self._has_a_runner(size)
         return self._crossed(self._tracker.is_lost, size), step_s > LONGEST_STEP_S or is_outrun
+
+    def _has_a_runner(self, size: tuple[int, int]) -> bool:
+        """Whether new tracks began in three frames running, evenly spaced, across a line."""
+        if len(self._newcomers) < 3 or not all(0 < len(new) <= _FEW for _, new in self._newcomers):
+            return False
+        (start, first), (between, second), (end, third) = self._newcomers
+        ways = third[:, None] - first
+        expected = first + ways * (between - start) / ((end - start) or 1)
+        misses = np.linalg.norm(expected - second[:, None, None], axis=-1)
+        before, after = (self._measured(places, size)[0] for places in (first, third))
+        is_across = (after[:, None] * before < 0).any(axis=-1)
+        return bool(((misses < _STRAIGHT * np.linalg.norm(ways, axis=-1)) & is_across).any())
 
     def _crossed(self, is_ending: NDArray[np.bool_], size: tuple[int, int]) -> NDArray[np.int64]:
         tracker = self._tracker

@@ -13,10 +13,14 @@ PATIENCE_S = 1.5
 """For how long a track goes on without a point."""
 
 # Standard deviations: of a point, of a new track's speed, and of a speed's change in a second.
-_PLACE, _FIRST_SPEED, _SPEED_CHANGE = 0.005, 0.2, 0.06
-_GATE_DEVIATIONS, _WIDEST_GATE = 3.5, 0.15
+_PLACE, _FIRST_SPEED, _SPEED_CHANGE = 0.005, 0.4, 0.06
+# Near the camera, where things are fast, their speed changes by this share of it as well.
+_RELATIVE_CHANGE = 0.3
+_GATE_DEVIATIONS, _WIDEST_GATE = 3.5, 0.3
 # A point that shows only once or twice is more likely noise, and must not capture others for long.
 _FIRM_HITS, _NEW_PATIENCE_S = 3, 0.35
+# Nor from afar, once it has missed a frame.
+_SHAKY_GATE = 0.04
 
 
 class Tracker:
@@ -40,16 +44,19 @@ class Tracker:
         """The next `update` drops these."""
         return self._unseen_s > np.where(self.is_firm, PATIENCE_S, _NEW_PATIENCE_S)
 
-    def update(self, points: Floats, step_s: float) -> int:
-        """Take the next frame's (points, 2). Returns how many of them begin a new track."""
+    def update(self, points: Floats, step_s: float) -> Floats:
+        """Take the next frame's (points, 2). Returns those that begin a new track."""
         kept = ~self.is_lost
         motion, (place, both, speed) = self._motion[kept], self._doubt[kept].T
         motion[:, 0] += step_s * motion[:, 1]
-        change = _SPEED_CHANGE**2 * step_s
+        change = step_s * (_SPEED_CHANGE**2 + ((_RELATIVE_CHANGE * motion[:, 1]) ** 2).sum(axis=1))
         place = place + step_s * (2 * both + step_s * speed) + change * step_s**2 / 3
         doubt = np.c_[place, both + step_s * speed + change * step_s / 2, speed + change]
         variance = place + _PLACE**2
-        tracks, own = _pairs(motion[:, 0], variance, points)
+        is_shaky = ~self.is_firm[kept] & (self._unseen_s[kept] > 0)
+        widest = np.where(is_shaky, _SHAKY_GATE, _WIDEST_GATE)
+        gates = np.minimum(_GATE_DEVIATIONS * np.sqrt(variance), widest)
+        tracks, own = _pairs(motion[:, 0], variance, gates, points)
 
         gains = doubt[tracks, :2] / variance[tracks, None]
         motion[tracks] += gains[..., None] * (points[own] - motion[tracks, 0])[:, None]
@@ -65,14 +72,13 @@ class Tracker:
         self._hits = np.concatenate([hits, np.ones(count, np.int64)])
         self._unseen_s = np.concatenate([unseen_s, np.zeros(count)])
         self.notes = np.concatenate([self.notes[kept], np.zeros((count, self.notes.shape[1]))])
-        return count
+        return new
 
 
 def _pairs(
-    expected: Floats, variance: Floats, points: Floats
+    expected: Floats, variance: Floats, gates: Floats, points: Floats
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Tracks and their points, the likeliest pair first. Only near ones are compared."""
-    gates = np.minimum(_GATE_DEVIATIONS * np.sqrt(variance), _WIDEST_GATE)
     by_x = np.argsort(points[:, 0])
     first, end = np.searchsorted(points[by_x, 0], (expected[:, 0] - gates, expected[:, 0] + gates))
     tracks = np.repeat(np.arange(len(expected)), sizes := end - first)

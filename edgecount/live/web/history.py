@@ -1,5 +1,6 @@
 """The addresses that give the history."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -21,6 +22,10 @@ def history_routes(board: Board) -> Blueprint:
             given("from", ""), given("to", ""), given("step", "hour"), given("zone", "")
         )
         return Reader(board.history, wanted), wanted, given("camera"), given("class")
+
+    @routes.errorhandler(sqlite3.Error)
+    def explain(error: Exception) -> tuple[Response, int]:
+        return jsonify(error=f"the history cannot be read: {error}"), 503
 
     @routes.get("/history")
     def chart() -> Response:

@@ -30,7 +30,7 @@ export function drawnFor(site) {
 
 // `entry` is a panel of the server's state.
 export function openEditor(entry, picture) {
-  [site, drawn, corners] = [entry, drawnFor(entry), []];
+  [site, drawn, corners] = [entry, drawnFor(entry), site?.camera === entry.camera ? corners : []];
   part("img").src = picture.querySelector("img").src;
   part(".picture").style.setProperty("--shape", picture.style.getPropertyValue("--shape"));
   dialog.showModal();
