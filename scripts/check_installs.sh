@@ -27,7 +27,7 @@ device=$work/clone/.venv/bin
 grep -q 'to search for versions of onnxruntime:' pip.log
 if grep 'to search for versions of edgecount:' pip.log; then exit 1; fi
 # What only a GPU or the live page would load.
-"$device/python" -c 'import cuda.bindings.runtime, edgecount.live.web.server, polygraphy.backend.trt'
+"$device/python" -c 'import cuda.bindings.runtime, edgecount.live.web.server, edgecount.service.server, polygraphy.backend.trt'
 test -f clone/.venv/lib/python3.10/site-packages/edgecount/live/web/page/index.html
 
 echo "== From a local git URL, on the workstation's libraries: export a starter"

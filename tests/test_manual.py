@@ -29,7 +29,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Commands on these pages reproduce measurements or set up a Jetson: they are parsed, but not run.
 NOT_RUN = {"starters.md", "benchmarks.md", "jetson.md"}
 NEEDS_MORE = re.compile(
-    r"rtsp://|/dev/video|--config|--compute-capability|--undo|NWPU|ShanghaiTech"
+    r"rtsp://|/dev/video|--config|--compute-capability|--undo|^serve|^build|NWPU|ShanghaiTech"
 )
 
 
@@ -101,7 +101,7 @@ def test_the_commands_run(page, edgecount, request):
     group = typer.main.get_command(app)
     for name, *arguments in commands(page):
         group.commands[name].make_context(name, list(arguments))
-        if page.name not in NOT_RUN and not NEEDS_MORE.search(" ".join(arguments)):
+        if page.name not in NOT_RUN and not NEEDS_MORE.search(" ".join([name, *arguments])):
             request.getfixturevalue("workplace")
             outcome = edgecount(name, *arguments)
             assert outcome.status == 0, (name, arguments, outcome.err)

@@ -24,7 +24,9 @@ from edgecount.cli import (
     export,
     label,
     report,
+    serve,
     train,
+    triton,
     watch,
 )
 from edgecount.cli.terminal import report_error, say, show_notices
@@ -62,6 +64,8 @@ app.command()(export.export)
 app.command()(build.build)
 app.command()(count.count)
 app.command()(watch.watch)
+app.command()(serve.serve)
+app.command()(triton.triton)
 app.command()(classes.classes)
 app.command()(bench.bench)
 app.command()(calibrate.calibrate)

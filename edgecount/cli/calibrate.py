@@ -3,10 +3,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgecount.cli.options import BundlePath, LabelledClasses, split_list
+from edgecount.cli.options import BundlePath, LabelledClasses
 from edgecount.cli.terminal import PROGRESS, print_table, say
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import UsageError
+from edgecount.runtime.text import split_list
 
 if TYPE_CHECKING:
     from edgecount.calibration.fitting import Fit

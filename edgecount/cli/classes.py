@@ -2,10 +2,11 @@ from typing import Annotated
 
 import typer
 
-from edgecount.cli.options import BundlePath, SourceModel, split_list
+from edgecount.cli.options import BundlePath, SourceModel
 from edgecount.cli.terminal import say
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.manifest import CountedClass
+from edgecount.runtime.text import split_list
 
 
 def classes(

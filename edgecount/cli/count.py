@@ -15,7 +15,6 @@ from edgecount.cli.options import (
     PrecisionName,
     Scale,
     Threshold,
-    split_list,
 )
 from edgecount.cli.terminal import (
     PROGRESS,
@@ -26,12 +25,12 @@ from edgecount.cli.terminal import (
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.coco import Suggestions
 from edgecount.runtime.counter import Counter
-from edgecount.runtime.drawing import draw_layers, format_count
+from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import NonFiniteError, PictureError, UsageError
 from edgecount.runtime.files import replacing
 from edgecount.runtime.images import as_image, require_pictures
-from edgecount.runtime.results import Result
-from edgecount.runtime.text import csv_line
+from edgecount.runtime.results import Drawing, Result
+from edgecount.runtime.text import csv_line, split_list
 
 _CSV_COLUMNS = ("source", "class", "count", "width", "height", "backend", "precision", "may_be_low")
 
@@ -82,16 +81,14 @@ def count(
             prepared = counter.prepare_ahead(paths)
             for path, tiles in zip(PROGRESS.track("Counting", paths), prepared, strict=True):
                 try:
-                    layers = []
+                    drawing = Drawing()
                     for result in counter.results(tiles.result(), names):
                         printer.add(path, result)
                         if drawings:
-                            layers.append(result.layer())
+                            drawing.add(result)
                     if drawings:
-                        # A heat map can show one class only.
-                        name, heat = ("all", None) if names[1:] else (names[0], result.density)
-                        picture = as_image(tiles.result().picture)
-                        drawings.write(path, name, draw_layers(picture, layers, heat))
+                        drawn = drawing.over(as_image(tiles.result().picture))
+                        drawings.write(path, "all" if names[1:] else names[0], drawn)
                 except (PictureError, NonFiniteError) as error:
                     report_error(f"{path}: {str(error).removeprefix(f'{path}: ')}")
                     failed = True

@@ -3,10 +3,11 @@ from typing import Annotated
 
 import typer
 
-from edgecount.cli.options import ClassNames, Seed, split_list
+from edgecount.cli.options import ClassNames, Seed
 from edgecount.cli.terminal import PROGRESS, print_table, say
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import TrainingError
+from edgecount.runtime.text import split_list
 
 
 def distill(

@@ -12,12 +12,12 @@ from edgecount.cli.options import (
     PrecisionName,
     ReportFormat,
     check_plot_name,
-    split_list,
 )
 from edgecount.cli.terminal import PROGRESS, notify, print_json, print_table, say
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.drawing import format_count
+from edgecount.runtime.text import split_list
 
 if TYPE_CHECKING:
     from edgecount.evaluation.accuracy import Evaluation

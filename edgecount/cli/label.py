@@ -12,10 +12,10 @@ from edgecount.cli.options import (
     Port,
     PrecisionName,
     Scale,
-    split_list,
 )
 from edgecount.cli.terminal import PROGRESS, notify, say
 from edgecount.runtime.counter import Counter
+from edgecount.runtime.text import split_list
 
 
 def label(
@@ -37,7 +37,7 @@ def label(
 ) -> None:
     """Correct a bundle's points in a browser, to make labels."""
     from edgecount.labelling.folder import LabelFolder
-    from edgecount.labelling.server import MOST_BODY_BYTES, make_app
+    from edgecount.labelling.server import CAPACITY, make_app
     from edgecount.labelling.suggester import Suggester
     from edgecount.live.site_file import plain_web
     from edgecount.live.web.access import serving
@@ -47,7 +47,7 @@ def label(
         bundle, backend=backend, precision=precision, scale=scale, progress=PROGRESS
     ) as counter:
         app = make_app(web, pictures, Suggester(counter, split_list(classes), pictures.classes))
-        with serving(app, web, MOST_BODY_BYTES) as page, suppress(KeyboardInterrupt):
+        with serving(app, web, CAPACITY) as page, suppress(KeyboardInterrupt):
             notify(f"Open {page} in a browser. Ctrl+C stops; what you accept is saved at once.")
             while True:
                 time.sleep(60)

@@ -11,6 +11,9 @@ from edgecount.runtime.errors import UsageError
 BundlePath = Annotated[
     str, typer.Argument(metavar="BUNDLE", help="A folder written by export, or 'people'.")
 ]
+BundlePaths = Annotated[
+    list[str], typer.Argument(metavar="BUNDLE...", help="Folders written by export, or 'people'.")
+]
 LabelledData = Annotated[Path, typer.Argument(help="Labelled pictures; the layout is recognised.")]
 BackendName = Annotated[
     str | None,
@@ -73,8 +76,3 @@ PLOT_SUFFIXES = (".png", ".jpg", ".svg", ".pdf")
 def check_plot_name(plot: Path | None) -> None:
     if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
         raise UsageError(f"{plot}: a plot's name must end in one of {', '.join(PLOT_SUFFIXES)}")
-
-
-def split_list(values: list[str] | None) -> list[str]:
-    """Options may be repeated, or hold several values between commas."""
-    return [item.strip() for value in values or [] for item in value.split(",") if item.strip()]

@@ -16,14 +16,13 @@ from edgecount.cli.options import (
     PrecisionName,
     Scale,
     Threshold,
-    split_list,
 )
 from edgecount.cli.signals import on_signals
 from edgecount.cli.terminal import PROGRESS, notify, report_error
 from edgecount.live.secrets import is_address
 from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import EdgecountError, SiteError, UsageError
-from edgecount.runtime.text import printable
+from edgecount.runtime.text import printable, split_list
 
 if TYPE_CHECKING:
     from edgecount.live.outputs.lines import StreamOutput

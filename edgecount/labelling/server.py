@@ -11,6 +11,7 @@ from edgecount.labelling.folder import ChangedMeanwhileError, LabelFolder, Mark
 from edgecount.labelling.suggester import Suggester
 from edgecount.live.site import WebSettings
 from edgecount.live.web.access import guarded_app
+from edgecount.live.web.connections import Capacity
 from edgecount.runtime.bundle import short_digest
 from edgecount.runtime.drawing import CLASS_COLOURS
 from edgecount.runtime.errors import EdgecountError
@@ -18,7 +19,7 @@ from edgecount.runtime.files import file_sha256
 from edgecount.runtime.images import read_picture, upright_size
 from edgecount.runtime.text import printable
 
-MOST_BODY_BYTES = 8 << 20
+CAPACITY = Capacity(body_bytes=8 << 20)
 _LARGEST_PICTURE = (8192, 8192)
 
 

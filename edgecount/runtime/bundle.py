@@ -64,6 +64,8 @@ class Bundle:
     manifest: Manifest
     identifier: str = field(default="", compare=False)
     """The beginning of the manifest's SHA-256, which covers all other files by theirs."""
+    is_read_only: bool = field(default=False, compare=False)
+    """Nothing is to be written into its folder, even if that is allowed."""
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Bundle":
@@ -105,7 +107,7 @@ class Bundle:
     @property
     def cache_folder(self) -> Path:
         """For what a device makes of the bundle: the bundle itself, unless that is read-only."""
-        if os.access(self.path, os.W_OK) and self.path.parent != READY:
+        if os.access(self.path, os.W_OK) and self.path.parent != READY and not self.is_read_only:
             return self.path
         # Unlike pathlib, os.path does not raise for a service's account that has no home.
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111

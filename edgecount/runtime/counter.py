@@ -12,7 +12,7 @@ import numpy as np
 
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import BackendError, PictureError
-from edgecount.runtime.families.base import Overrides, Tiles
+from edgecount.runtime.families.base import Overrides, Pipeline, Tiles
 from edgecount.runtime.images import Picture, is_picture, read_pixels
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
@@ -93,6 +93,11 @@ class Counter:
         if is_picture(pictures) or not isinstance(pictures, Iterable):
             raise PictureError("count_many takes a list or another iterable of pictures")
         return (self._by_name(tiles.result()) for tiles in self.prepare_ahead(pictures, bgr))
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """As it counts: with the overrides and any shortcuts."""
+        return self._predictor.pipeline
 
     def prepare(self, picture: Picture, bgr: bool = False) -> Tiles:
         """For `results`."""

@@ -1,5 +1,7 @@
 """Results drawn over their picture."""
 
+import base64
+import io
 from dataclasses import dataclass
 from itertools import cycle
 
@@ -65,6 +67,15 @@ def draw_layers(
         pen.text((6, top + 4), label, colour, font)
         top = bottom + 6
     return canvas
+
+
+def as_jpeg(image: Image.Image) -> bytes:
+    image.save(encoded := io.BytesIO(), "JPEG", quality=80)
+    return encoded.getvalue()
+
+
+def as_data_url(image: Image.Image) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(as_jpeg(image)).decode()
 
 
 def _heat_map(density: NDArray[np.float32]) -> Image.Image:

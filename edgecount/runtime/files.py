@@ -68,7 +68,7 @@ def new_folder(path: Path) -> Iterator[Path]:
         with FileLock(workplace / "lock"), _blaming(path):
             (staging := workplace / "new").mkdir()
             yield staging
-            for file in staging.iterdir():
+            for file in filter(Path.is_file, staging.rglob("*")):
                 flush_to_disk(file)
             _put_in_place(staging, path)
     finally:

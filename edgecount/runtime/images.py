@@ -167,6 +167,11 @@ def upright_size(path: Path) -> tuple[int, int]:
     )
 
 
+def header_of(contents: bytes) -> tuple[str, tuple[int, int]]:
+    """A picture file's format as Pillow names it, and its stored size. Nothing is decoded."""
+    return _read(contents, lambda image: (str(image.format), image.size))
+
+
 def _read(picture: Any, read: Callable[[Image.Image], _Read]) -> _Read:
     try:
         with _opened(picture) as image:

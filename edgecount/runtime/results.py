@@ -95,13 +95,8 @@ class Result(Found):
                 f"the picture has {image.width}x{image.height} pixels, "
                 f"but the counted one had {self.width}x{self.height}"
             )
-        density = self.make_density() if self.make_density else None
-        return draw_layers(image, [self.layer()], density)
-
-    def layer(self) -> Layer:
-        """Its part of a drawing."""
-        label = f"{self.class_name}: {format_count(self.count)}" + " or more" * self.may_be_low
-        return Layer(label, self.count, self.locate())
+        (drawing := Drawing()).add(self)
+        return drawing.over(image)
 
     def locate(self) -> NDArray[np.float32]:
         """`points`, or else as many of the density's highest peaks as the count, in that form.
@@ -147,6 +142,27 @@ class Result(Found):
             make_density=self.make_density and partial(_masked, self.make_density, region),
             full_boxes=tuple(box for box in self.full_boxes if region.touches(box, size)),
             count_in=None,
+        )
+
+
+class Drawing:
+    """One picture's results, gathered so that those of many classes need not be held at once."""
+
+    def __init__(self) -> None:
+        self._layers: list[Layer] = []
+        self._make_density: Callable[[], Map] | None = None
+
+    def add(self, result: Result) -> None:
+        label = (
+            f"{result.class_name}: {format_count(result.count)}" + " or more" * result.may_be_low
+        )
+        # A heat map can show one class only.
+        self._make_density = None if self._layers else result.make_density
+        self._layers.append(Layer(label, result.count, result.locate()))
+
+    def over(self, image: Image.Image) -> Image.Image:
+        return draw_layers(
+            image, self._layers, self._make_density() if self._make_density else None
         )
 
 

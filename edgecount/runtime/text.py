@@ -21,3 +21,8 @@ def csv_line(cells: Iterable[object]) -> str:
     line = io.StringIO()
     csv.writer(line, lineterminator="\n").writerow(safe)
     return line.getvalue()
+
+
+def split_list(values: list[str] | None) -> list[str]:
+    """Options may be repeated, or hold several values between commas."""
+    return [item.strip() for value in values or [] for item in value.split(",") if item.strip()]

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from flask import Flask, Response, abort, redirect, request, send_from_directory
 
 from edgecount.live.site import WebSettings
-from edgecount.live.web.connections import HEALTH_PATH, SMALL_BODY, answering, listen
+from edgecount.live.web.connections import HEALTH_PATH, PAGE_ONLY, Capacity, answering, listen
 from edgecount.runtime.errors import SiteError
 
 _SHARED = Path(__file__).parent / "shared"
@@ -48,7 +48,7 @@ def guarded_app(module: str, settings: WebSettings) -> Flask:
 
 
 @contextmanager
-def serving(app: Flask, settings: WebSettings, most_body_bytes: int = SMALL_BODY) -> Iterator[str]:
+def serving(app: Flask, settings: WebSettings, capacity: Capacity = PAGE_ONLY) -> Iterator[str]:
     """Yields the address of its page."""
     try:
         listener = listen(settings.address, settings.port)
@@ -56,7 +56,7 @@ def serving(app: Flask, settings: WebSettings, most_body_bytes: int = SMALL_BODY
         raise SiteError(
             f"web: cannot listen on {settings.address}, port {settings.port}; is it in use?"
         ) from None
-    with answering(app, listener, most_body_bytes):
+    with answering(app, listener, capacity):
         host = f"[{settings.address}]" if ":" in settings.address else settings.address
         yield f"http://{host}:{settings.port}/"
 

@@ -3,35 +3,19 @@
 import time
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from edgecount.live.web.board import Board
+from edgecount.live.web.monitoring import Monitoring
 from edgecount.runtime.text import printable
 
-_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
-
-class Metrics(Collector):
+class Metrics(Monitoring, Collector):
     def __init__(self, board: Board) -> None:
+        super().__init__()
         self._board = board
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(registry=self._registry)
-        self._stages = Histogram(
-            "edgecount_stage_seconds",
-            "Time per frame and stage.",
-            ["stage"],
-            registry=self._registry,
-            buckets=_BUCKETS_S,
-        )
-
-    def observe(self, stage: str, seconds: float) -> None:
-        self._stages.labels(stage).observe(seconds)
-
-    def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+        self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counts()

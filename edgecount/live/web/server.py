@@ -1,25 +1,21 @@
 """What each address of the live page answers."""
 
-import base64
-import io
 import time
 from typing import Any
 
 import msgspec
 from flask import Flask, Response, abort, jsonify, request
 from PIL import Image
-from prometheus_client import CONTENT_TYPE_LATEST
 
 from edgecount.live.outputs.base import View
 from edgecount.live.readings import Reading
 from edgecount.live.site import WebSettings
 from edgecount.live.web.access import guarded_app
 from edgecount.live.web.board import HISTORY_S, Board, Panel
-from edgecount.live.web.connections import HEALTH_PATH
 from edgecount.live.web.history import history_routes
 from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.shapes import SHAPES, checked_toml
-from edgecount.runtime.drawing import draw_layers
+from edgecount.runtime.drawing import as_data_url, as_jpeg, draw_layers
 from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.images import scaled_pixels, size_of
 
@@ -55,7 +51,7 @@ def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> Flask:
     @app.get("/frame/<int:number>.jpg")
     def frame(number: int) -> Response:
         (image := latest(number)[1].drawn()).thumbnail(_LARGEST_FRAME)
-        return Response(_jpeg(image), mimetype="image/jpeg")
+        return Response(as_jpeg(image), mimetype="image/jpeg")
 
     @app.get("/view/<int:number>")
     def view(number: int) -> Response:
@@ -68,7 +64,7 @@ def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> Flask:
         image = draw_layers(image, [], view.result.density) if points is None else image
         return jsonify(
             time=reading.time,
-            picture="data:image/jpeg;base64," + base64.b64encode(_jpeg(image)).decode(),
+            picture=as_data_url(image),
             points=[] if points is None else (points[:, :2] / (width, height)).round(4).tolist(),
         )
 
@@ -77,29 +73,19 @@ def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> Flask:
         """It changes nothing."""
         return jsonify(toml=checked_toml(panel_of(number).counter, request.get_json()))
 
-    @app.get("/metrics")
-    def exposition() -> Response:
-        return Response(metrics.exposition(), content_type=CONTENT_TYPE_LATEST)
-
-    @app.get(HEALTH_PATH)
-    def health() -> tuple[Response, int]:
+    def health() -> tuple[bool, dict[str, Any]]:
         counters, failing = board.counters, _failing(board)
         counting = sum(map(board.is_counting, counters))
-        needed = request.args.get("need", len(counters) or 1, type=int)
-        status = 200 if counting >= needed and not failing else 503
-        return jsonify(cameras=len(counters), counting=counting, failing_outputs=failing), status
+        is_well = counting >= request.args.get("need", len(counters) or 1, type=int) and not failing
+        return is_well, {"cameras": len(counters), "counting": counting, "failing_outputs": failing}
 
+    metrics.add_routes(app, health)
     return app
 
 
 def _failing(board: Board) -> list[str]:
     """Names alone: the health check needs no token, and a fault may hold a path or a host."""
     return [output.name for output in board.outputs if output.fault]
-
-
-def _jpeg(image: Image.Image) -> bytes:
-    image.save(encoded := io.BytesIO(), "JPEG", quality=80)
-    return encoded.getvalue()
 
 
 def _describe(panel: Panel) -> dict[str, Any]:

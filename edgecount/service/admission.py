@@ -1,0 +1,64 @@
+"""What a service takes from strangers. It is decided before a pixel is decoded."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgecount.runtime.bundle import Bundle, matching_class
+from edgecount.runtime.counter import Counter
+from edgecount.runtime.errors import PictureError, UndecodableError, UnknownClassError, UsageError
+from edgecount.runtime.families.base import check_tile_count
+from edgecount.runtime.images import header_of
+
+MOST_BYTES = 32 << 20
+MOST_PIXELS = 64_000_000
+
+_MOST_TILES = 256
+# Pillow knows many more, one of which starts Ghostscript.
+_FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
+
+
+class TooLargeError(PictureError):
+    """A picture that is past a service's limit."""
+
+
+def named_bundles(paths: Sequence[str]) -> dict[str, Bundle]:
+    """By their folders' names, which go into addresses."""
+    bundles: dict[str, Bundle] = {}
+    for bundle in map(Bundle.open, paths):
+        name = Path(os.path.normpath(bundle.path.absolute())).name
+        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+            raise UsageError(f"{bundle.path}: name its folder with letters, digits, '-' and '_'")
+        if bundles.setdefault(name, bundle) is not bundle:
+            raise UsageError(f"two bundles are in folders called '{name}'; rename one")
+    return bundles
+
+
+def admitted_pixels(counter: Counter, contents: bytes) -> int:
+    """How many the picture has. Raises unless it is within the limits."""
+    try:
+        kind, size = header_of(contents)
+        if kind not in _FORMATS:
+            raise UndecodableError(f"the format {kind} is not taken; send JPEG or PNG")
+        if size[0] * size[1] > MOST_PIXELS:
+            raise PictureError(f"{size[0]}x{size[1]} pixels is past the limit of {MOST_PIXELS:,}")
+        for either_way_up in (size, size[::-1]):
+            check_tile_count(counter.pipeline, either_way_up, _MOST_TILES)
+    except UndecodableError:
+        raise
+    except PictureError as error:
+        raise TooLargeError(str(error)) from None
+    return size[0] * size[1]
+
+
+def wanted_classes(counter: Counter, names: Sequence[str]) -> list[str]:
+    """As the bundle calls them; all of them for none. An error names no path of the server."""
+    wanted = []
+    for name in names:
+        if not (entry := matching_class(counter.bundle.manifest.classes, name)):
+            raise UnknownClassError(
+                f"no class '{name:.80}', only: {', '.join(counter.classes):.300}"
+            )
+        wanted.append(entry.name)
+    return wanted or counter.classes

@@ -1,0 +1,104 @@
+"""The model that Triton's Python backend runs: a `Counter` on the bundle beside `model.py`."""
+
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.counter import Counter
+from edgecount.runtime.errors import BackendError, EdgecountError, NonFiniteError, UsageError
+from edgecount.service.admission import admitted_pixels, wanted_classes
+
+BUNDLE_FOLDER = "bundle"
+
+_Arrays = dict[str, NDArray[Any]]
+
+
+class CountingModel:
+    def initialize(self, arguments: dict[str, str]) -> None:
+        """If this raises, as on a damaged bundle or a failed self-check, the model is not ready."""
+        # It exists only inside Triton.
+        self._triton = import_module("triton_python_backend_utils")
+        self._check_tensors()
+        folder = Path(arguments["model_repository"], arguments["model_version"], BUNDLE_FOLDER)
+        # Triton would take a new engine there for a new model.
+        self._counter = Counter(replace(Bundle.open(folder), is_read_only=True))
+        self._failure: BackendError | None = None
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        """The next picture of a batch is decoded while one is counted. Each request fails alone."""
+        asked = [self._attempt(self._read, request) for request in requests]
+        good = [each for each in asked if not isinstance(each, EdgecountError)]
+        prepared = self._counter.prepare_ahead(picture for rows in good for picture, _ in rows)
+        responses = []
+        for rows in asked:
+            if not isinstance(rows, EdgecountError):
+                counted = [self._attempt(self._count, next(prepared), names) for _, names in rows]
+                errors = (row for row in counted if isinstance(row, EdgecountError))
+                rows = next(errors, None) or counted
+            responses.append(self._response(rows))
+        return responses
+
+    def is_ready(self) -> bool:
+        """Newer versions of Triton ask."""
+        return self._failure is None
+
+    def finalize(self) -> None:
+        self._counter.close()
+
+    def _attempt(self, work: Any, *arguments: Any) -> Any:
+        try:
+            return work(*arguments)
+        except EdgecountError as error:
+            if isinstance(error, BackendError) and not isinstance(error, NonFiniteError):
+                self._failure = error
+            return error
+
+    def _read(self, request: Any) -> list[tuple[bytes, list[str]]]:
+        """Each row's picture and classes."""
+        pictures = self._triton.get_input_tensor_by_name(request, "picture").as_numpy()[:, 0]
+        named = self._triton.get_input_tensor_by_name(request, "classes")
+        rows, lists = [], named.as_numpy() if named else np.zeros((len(pictures), 0))
+        for picture, names in zip(pictures, lists, strict=True):
+            admitted_pixels(self._counter, picture)
+            texts = [name.decode(errors="replace") for name in names]
+            rows.append((picture, wanted_classes(self._counter, texts)))
+        return rows
+
+    def _count(self, tiles: Any, names: list[str]) -> _Arrays:
+        if self._failure:
+            raise self._failure
+        results = self._counter.results(tiles.result(), dict.fromkeys(names))
+        found = {r.class_name: (r.count, r.may_be_low, r.locate()) for r in results}
+        counts, may_be_low, points = zip(*map(found.__getitem__, names), strict=True)
+        numbered = [np.c_[own, np.full(len(own), number)] for number, own in enumerate(points)]
+        return {
+            "class_names": np.array([name.encode() for name in names], object),
+            "counts": np.array(counts, np.float64),
+            "may_be_low": np.array(may_be_low, bool),
+            "points": np.concatenate(numbered).astype(np.float32),
+        }
+
+    def _response(self, rows: list[_Arrays] | EdgecountError) -> Any:
+        triton = self._triton
+        if isinstance(rows, EdgecountError):
+            code = "INTERNAL" if isinstance(rows, BackendError) else "INVALID_ARG"
+            error = triton.TritonError(str(rows), getattr(triton.TritonError, code))
+            return triton.InferenceResponse(error=error)
+        most = max(len(row["points"]) for row in rows)
+        for row in rows:
+            missing = ((0, most - len(row["points"])), (0, 0))
+            row["points"] = np.pad(row["points"], missing, constant_values=-1)
+        tensors = [triton.Tensor(name, np.stack([row[name] for row in rows])) for name in rows[0]]
+        return triton.InferenceResponse(tensors)
+
+    def _check_tensors(self) -> None:
+        """A Triton that was built for NumPy 1 garbles NumPy 2's arrays without a word."""
+        sent = np.arange(6, dtype=np.float32).reshape(2, 3)
+        tensor = self._triton.Tensor("check", sent)
+        if not np.array_equal(np.from_dlpack(tensor), sent):
+            raise UsageError(f"this Triton cannot use NumPy {np.__version__}; install 'numpy<2'")
