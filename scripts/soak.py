@@ -38,7 +38,7 @@ from tests.live.services import (
     rtsp_camera,
     rtsp_server,
 )
-from tests.live.walkers import DOOR
+from tests.live.walkers import DOOR, PASSING, walking_clip
 
 LIMIT_S = 10
 # A frame may be on its way when its camera dies.
@@ -117,7 +117,12 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
         # A server for each, so that a camera can vanish whole, as it does when its power goes.
         servers = {name: running.enter_context(rtsp_server(folder)) for name in names}
         clips = [moving_clip(folder / f"{n}.mp4", size, 5, n) for n, size in enumerate(SIZES)]
-        feeds = {n: running.enter_context(rtsp_camera(servers[n], "live", clips[0])) for n in names}
+        # Every second camera has a line, and figures that cross it.
+        walkers = [walking_clip(folder / "walkers.mp4", PASSING, 4)]
+        shows = {name: clips if number % 2 else walkers for number, name in enumerate(names)}
+        feeds = {
+            n: running.enter_context(rtsp_camera(servers[n], "live", shows[n][0])) for n in names
+        }
         mosquitto = running.enter_context(broker(folder))
         seen = running.enter_context(Subscriber(mosquitto.port))
         settings = [
@@ -130,7 +135,7 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
             for name, server in servers.items()
         ]
         for camera in settings[::2]:
-            camera |= {"rate": 5, "lines": [DOOR]}
+            camera |= {"rate": 5, "scale": 1, "lines": [DOOR]}
         tables = {
             "mqtt": {"host": HOST, "port": mosquitto.port, "topic": "soak"},
             "outputs": {"jsonl": "counts.jsonl", "csv": "counts.csv", "history": "history.db"},
@@ -166,7 +171,7 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
                 fault = disturb(mosquitto, "broker", kind, seconds, port)
                 fault.recovered = _await_mqtt(seen, names) - fault.end
             elif chance.random() < 0.5:
-                feeds[name].command[5] = str(chance.choice(clips))
+                feeds[name].command[5] = str(chance.choice(shows[name]))
                 fault = disturb(feeds[name], name, kind, seconds, port)
             else:
                 fault = disturb(servers[name], name, kind, seconds, port)
@@ -287,7 +292,7 @@ def _judge_totals(watcher, seen, history, reloads):
     taken, refused = (sum(word in n for n in watcher.log) for word in ("reloaded", "is refused"))
     mistakes = len(range(1, reloads, 4))
     return [
-        (f"a total fell {falls} times, in {crossings} crossings", crossings > 0 == falls),
+        (f"a total fell {falls} times, in {crossings} crossings", crossings > 100 and not falls),
         (
             f"the history is {state}, with {stored:.0f} crossings",
             (state, stored) == ("ok", crossings),

@@ -29,7 +29,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Commands on these pages reproduce measurements or set up a Jetson: they are parsed, but not run.
 NOT_RUN = {"starters.md", "benchmarks.md", "jetson.md"}
 NEEDS_MORE = re.compile(
-    r"rtsp://|/dev/video|--config|--compute-capability|--undo|^serve|^build|NWPU|ShanghaiTech"
+    r"rtsp://|/dev/video|--config|--compute-capability|"
+    r"--undo|^serve|^build bundles/crowd|NWPU|ShanghaiTech"
 )
 
 

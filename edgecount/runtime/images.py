@@ -4,7 +4,7 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -167,19 +167,24 @@ def upright_size(path: Path) -> tuple[int, int]:
     )
 
 
-def header_of(contents: bytes) -> tuple[str, tuple[int, int]]:
-    """A picture file's format as Pillow names it, and its stored size. Nothing is decoded."""
-    return _read(contents, lambda image: (str(image.format), image.size))
+def stored_size(contents: bytes, formats: Sequence[str]) -> tuple[int, int]:
+    """(width, height) from a picture file's header, if it has one of these of Pillow's formats."""
+    Image.init()
+    return _read(
+        contents, lambda image: image.size, [name for name in formats if name in Image.OPEN]
+    )
 
 
-def _read(picture: Any, read: Callable[[Image.Image], _Read]) -> _Read:
+def _read(
+    picture: Any, read: Callable[[Image.Image], _Read], formats: list[str] | None = None
+) -> _Read:
     try:
-        with _opened(picture) as image:
+        with _opened(picture, formats) as image:
             return read(image)
     except UndecodableError:
         with suppress(OSError, ValueError):
             if bare := decoding.without_notes(_png_bytes(picture)):
-                with _opened(bare) as image:
+                with _opened(bare, formats) as image:
                     return read(image)
         raise
 
@@ -198,7 +203,7 @@ def _png_bytes(picture: Any) -> bytes:
 
 
 @contextmanager
-def _opened(picture: Any) -> Iterator[Image.Image]:
+def _opened(picture: Any, formats: list[str] | None) -> Iterator[Image.Image]:
     """An error names a path, and never quotes the contents."""
     is_path = isinstance(picture, str | os.PathLike)
     if is_path and len(str(picture)) > _LONGEST_PATH:
@@ -211,7 +216,7 @@ def _opened(picture: Any) -> Iterator[Image.Image]:
             yield picture
         else:
             is_bytes = isinstance(picture, bytes | bytearray | memoryview)
-            with Image.open(io.BytesIO(picture) if is_bytes else picture) as image:
+            with Image.open(io.BytesIO(picture) if is_bytes else picture, formats=formats) as image:
                 yield image
     except Image.DecompressionBombError:
         raise PictureError(f"{name}has more than the limit of {MAX_PIXELS:,} pixels") from None

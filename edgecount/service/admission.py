@@ -9,14 +9,14 @@ from edgecount.runtime.bundle import Bundle, matching_class
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import PictureError, UndecodableError, UnknownClassError, UsageError
 from edgecount.runtime.families.base import check_tile_count
-from edgecount.runtime.images import header_of
+from edgecount.runtime.images import stored_size
 
 MOST_BYTES = 32 << 20
 MOST_PIXELS = 64_000_000
 
 _MOST_TILES = 256
-# Pillow knows many more, one of which starts Ghostscript.
-_FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
+# Pillow knows many more, of which one starts Ghostscript, and one decodes as soon as it is opened.
+_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
 
 
 class TooLargeError(PictureError):
@@ -38,9 +38,7 @@ def named_bundles(paths: Sequence[str]) -> dict[str, Bundle]:
 def admitted_pixels(counter: Counter, contents: bytes) -> int:
     """How many the picture has. Raises unless it is within the limits."""
     try:
-        kind, size = header_of(contents)
-        if kind not in _FORMATS:
-            raise UndecodableError(f"the format {kind} is not taken; send JPEG or PNG")
+        size = stored_size(contents, _FORMATS)
         if size[0] * size[1] > MOST_PIXELS:
             raise PictureError(f"{size[0]}x{size[1]} pixels is past the limit of {MOST_PIXELS:,}")
         for either_way_up in (size, size[::-1]):

@@ -53,7 +53,7 @@ class Service:
 
     def app(self, settings: WebSettings) -> Flask:
         app = guarded_app(__name__, settings)
-        app.request_class = _InMemory
+        app.request_class, app.config["MAX_FORM_MEMORY_SIZE"] = _InMemory, MOST_BYTES
         self._monitoring.add_routes(app, self._health)
 
         @app.errorhandler(EdgecountError)

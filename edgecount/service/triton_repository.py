@@ -1,5 +1,6 @@
 """Writing a model repository for NVIDIA's Triton Inference Server."""
 
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,7 @@ from edgecount.runtime.manifest import StoredFile
 from edgecount.service.triton_model import BUNDLE_FOLDER
 
 _MARK = "# Written by 'edgecount triton'.\n"
-_MODEL = f"""{_MARK}from edgecount.runtime.manifest import StoredFile
-from edgecount.service.triton_model import CountingModel
+_MODEL = f"""{_MARK}from edgecount.service.triton_model import CountingModel
 
 
 class TritonPythonModel(CountingModel):
@@ -22,7 +22,7 @@ class TritonPythonModel(CountingModel):
 _CONFIG = (
     _MARK
     + """backend: "python"
-max_batch_size: %(batch)d
+max_batch_size: 8
 input [
   { name: "picture", data_type: TYPE_STRING, dims: [1] },
   { name: "classes", data_type: TYPE_STRING, dims: [-1], optional: true, allow_ragged_batch: true }
@@ -34,7 +34,7 @@ output [
   { name: "points", data_type: TYPE_FP32, dims: [-1, 4] }
 ]
 dynamic_batching { default_queue_policy { max_queue_size: 256 } }
-instance_group [{ kind: KIND_CPU, count: %(instances)d }]
+instance_group [{ kind: KIND_CPU, count: 1 }]
 """
 )
 
@@ -51,7 +51,7 @@ def write_repository(
 ) -> list[Written]:
     """A bundle that differs from its model's latest version becomes the next one.
 
-    A model's configuration is written if it has none, or if `instances` or `batch` is given.
+    Of a configuration that is there, only `instances` and `batch` change, if they are given.
     """
     for name, bundle in bundles.items():
         _check_model(repository / name)
@@ -69,6 +69,11 @@ def _files(bundle: Bundle) -> list[StoredFile]:
     return list({bundle.manifest.reference, *files})
 
 
+def _engines(bundle: Bundle) -> set[str]:
+    """The names of what a GPU of the same kind need not build and time again."""
+    return {path.name for kind in ("*.engine", "*.winner") for path in bundle.path.glob(kind)}
+
+
 def _check_model(model: Path) -> None:
     config = model / "config.pbtxt"
     is_ours = (
@@ -83,18 +88,22 @@ def _is_unused(model: Path) -> bool:
 
 
 def _write_model(bundle: Bundle, model: Path, instances: int | None, batch: int | None) -> Written:
-    if instances or batch or not (model / "config.pbtxt").exists():
-        config = _CONFIG % {"instances": instances or 1, "batch": batch or 8}
-        write_atomically(model / "config.pbtxt", config.encode())
+    config = model / "config.pbtxt"
+    before = config.read_text("utf-8") if config.exists() else None
+    text = before or _CONFIG
+    for key, value in (("count", instances), ("max_batch_size", batch)):
+        text = re.sub(rf"\b{key}: *\d+", f"{key}: {value}", text) if value else text
+    if text != before:
+        write_atomically(config, text.encode())
     latest = max((int(path.name) for path in model.iterdir() if path.name.isdecimal()), default=0)
     if _holds(model / str(latest) / BUNDLE_FOLDER, bundle):
         return Written(model.name, latest, is_new=False)
     with new_folder(model / str(latest + 1)) as version:
         (version / "model.py").write_text(_MODEL)
+        # A file in place of Python's folder: Triton would take a new file in it for a new model.
+        (version / "__pycache__").touch()
         (version / BUNDLE_FOLDER).mkdir()
-        # With its engines, which a GPU of the same kind need not build again.
-        made = [path.name for kind in ("*.engine", "*.winner") for path in bundle.path.glob(kind)]
-        for name in (MANIFEST, *(file.name for file in _files(bundle)), *made):
+        for name in (MANIFEST, *(file.name for file in _files(bundle)), *_engines(bundle)):
             shutil.copyfile(bundle.path / name, version / BUNDLE_FOLDER / name)
         if not _holds(version / BUNDLE_FOLDER, bundle):
             raise BundleError(f"{bundle.path}: was changed meanwhile; repeat the command")
@@ -105,6 +114,7 @@ def _holds(folder: Path, bundle: Bundle) -> bool:
     """Whether a whole copy of the bundle is there."""
     try:
         copy = Bundle.open(folder)
-        return copy.identifier == bundle.identifier and all(map(copy.checked, _files(copy)))
+        is_same = copy.identifier == bundle.identifier and _engines(copy) >= _engines(bundle)
+        return is_same and all(map(copy.checked, _files(copy)))
     except BundleError:
         return False

@@ -122,7 +122,7 @@ def test_what_is_wrong_gets_a_short_reason_and_no_count(served, small):
         (400, "one of: people, small", {"body": JPEG, "query": "?bundle=../small"}),
         (415, "not a picture", {"body": b"http://127.0.0.1/a.jpg"}),
         (415, "truncated", {"body": JPEG[:2000]}),
-        (415, "format EPS", {"body": encoded(SCENE, "EPS")}),
+        *((415, "in a format", {"body": encoded(SCENE, kind)}) for kind in ("EPS", "ICO")),
         (413, "9000x9000 pixels", {"body": bomb}),
         (
             413,
@@ -166,6 +166,12 @@ def test_an_abandoned_picture_is_not_counted(served, monkeypatch):
         served.gate.set()
         assert first.result()[0] == 200 and eventually(lambda: not served.queue)
     assert len(served.runs) == 1
+
+
+def test_a_large_drawing_goes_into_no_file(served, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", None)
+    monkeypatch.setattr("edgecount.service.queue.as_data_url", lambda _: "x" * (3 << 20))
+    assert len(post(served.port, JPEG, "?draw=true")[1]["drawing"]) == 3 << 20
 
 
 def test_uploads_stay_in_a_bounded_memory(served, monkeypatch):

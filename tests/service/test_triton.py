@@ -36,11 +36,13 @@ def test_a_changed_bundle_becomes_the_next_version(edgecount, people, tmp_path):
     assert "wrote version 1" in edgecount(*write, "--instances", 3).out
     assert "unchanged at version 1" in edgecount(*write).out
     doubled(people)
-    assert "wrote version 2" in edgecount(*write).out
-    assert "count: 3" in (model / "config.pbtxt").read_text()
+    assert "wrote version 2" in edgecount(*write, "--max-batch", 16).out
+    assert all(line in (model / "config.pbtxt").read_text() for line in ("count: 3", "size: 16"))
+    (people / "built.engine").touch()
+    assert "wrote version 3" in edgecount(*write).out and (model / "3/bundle/built.engine").exists()
     (people / "model.fp16.onnx").write_text("no graph")
     edgecount(*write).assert_refused("damaged")
-    assert sorted(path.name for path in model.iterdir()) == ["1", "2", "config.pbtxt"]
+    assert sorted(path.name for path in model.iterdir()) == ["1", "2", "3", "config.pbtxt"]
     edgecount("triton", "people", "--output", tmp_path).assert_refused("something else", status=2)
 
 
@@ -152,7 +154,7 @@ def test_a_new_version_takes_over_under_load(edgecount, people, tmp_path):
             stopping.set()
         assert [client.exception() for client in running] == [None] * 4
     assert set(counts) == {first, 2 * first} and counts[-1] == 2 * first
-    assert not list((tmp_path / "models").rglob("*.checked"))
+    assert not [p for p in (tmp_path / "models").rglob("*") if p.suffix in (".checked", ".pyc")]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, abort, redirect, request, send_from_directory
+from flask import Flask, Response, jsonify, redirect, request, send_from_directory
 
 from edgecount.live.site import WebSettings
 from edgecount.live.web.connections import HEALTH_PATH, PAGE_ONLY, Capacity, answering, listen
@@ -66,7 +66,9 @@ def _admit(settings: WebSettings) -> Any:
     if settings.token is None:
         # Another site could otherwise point a name of its own at loopback, and read the frames.
         host = urlsplit(f"//{request.host}").hostname
-        return None if host in ("localhost", "127.0.0.1", "::1", settings.address) else abort(403)
+        if host in ("localhost", "127.0.0.1", "::1", settings.address):
+            return None
+        return jsonify(error="without a token, only requests to localhost are answered"), 403
     token = settings.token.encode()
     # Browsers keep one set of cookies for all of a host's ports, so each token has its own name.
     name = "edgecount-" + hmac.new(token, b"name", "sha256").hexdigest()[:8]
@@ -87,6 +89,6 @@ def _admit(settings: WebSettings) -> Any:
     ):
         return redirect(".", 303) if typed is not None else None
     if request.path != "/":
-        return Response("This needs the token.\n", 401, mimetype="text/plain")
+        return jsonify(error="this needs the token, as `Authorization: Bearer TOKEN`"), 401
     form = (_SHARED / "login.html").read_text("utf-8")
     return Response(form if typed is None else form.replace('"alert" hidden', '"alert"'), 401)

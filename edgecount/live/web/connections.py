@@ -32,6 +32,8 @@ _LAST_UPLOADS_S = 5.0
 _BODIES_HELD = 8
 _SETTINGS: dict[str, Any] = {
     "max_request_header_size": 1 << 16,
+    # Or a large answer, which may show a picture, would go into a temporary file.
+    "outbuf_overflow": 1 << 30,
     "recv_bytes": 1 << 18,
     "channel_timeout": 10,
     "cleanup_interval": 1,
