@@ -31,6 +31,8 @@ def labelled_task(recipe: StudentRecipe, setting: Setting) -> StudentTask:
     """The student counts the classes that the labels name."""
     data, start = setting.data, cast(Student, setting.start.network) if setting.start else None
     classes = labelled_classes(data.train + data.validation * data.is_split_here)
+    # So that a mistyped name shows.
+    _log.info("the student will count: %s", ", ".join(classes))
     height = start.config.working_height if start else None
     network = new_student(classes, height, start)
     sources = [labelled_examples(source, classes) for source in data.sources]
