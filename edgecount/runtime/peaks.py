@@ -7,6 +7,8 @@ Map = NDArray[np.float32]
 
 # An object that is spread over 50 x 50 cells still peaks higher.
 _LEAST_PEAK = 4e-4
+# As a share of an object's own spread. More would pull neighbours together.
+_BLUR = 0.85
 _AROUND = np.array(list(np.ndindex(3, 3))) - 1
 
 
@@ -14,6 +16,19 @@ def pooled(density: Map, factor: int) -> Map:
     """The sums of squares of `factor` cells a side."""
     rows, columns = (np.arange(0, side, factor) for side in density.shape)
     return np.add.reduceat(np.add.reduceat(density, rows), columns, axis=1)
+
+
+def smoothed(density: Map, objects: float) -> Map:
+    """Blurred by the size of an object, which may else have several peaks."""
+    density = density.clip(0)
+    # A Gaussian of one object covers 4 pi times its variance, by this measure.
+    area = float(density.sum()) ** 2 / max(float(np.square(density).sum()), 1e-12) / objects
+    deviation = np.clip(_BLUR * np.sqrt(area / (4 * np.pi)), 0.1, min(density.shape) / 8)
+    reach = int(3 * deviation)
+    kernel = np.exp(-np.square(np.arange(-reach, reach + 1) / deviation) / 2)
+    for axis in (0, 1):
+        density = np.apply_along_axis(np.convolve, axis, density, kernel / kernel.sum(), "same")
+    return density.astype(np.float32)
 
 
 def highest_peaks(density: Map, most: int) -> NDArray[np.float32]:

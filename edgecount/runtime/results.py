@@ -12,7 +12,7 @@ from PIL import Image
 from edgecount.runtime.drawing import Layer, draw_layers, format_count, points_as_lists
 from edgecount.runtime.errors import PictureError
 from edgecount.runtime.images import Picture, read_picture
-from edgecount.runtime.peaks import Map, highest_peaks, pooled
+from edgecount.runtime.peaks import Map, highest_peaks, pooled, smoothed
 from edgecount.runtime.polygons import Box, Corners, Region, checked_polygon
 
 MAY_BE_LOW = "the count may be low: part of the picture is too crowded for the model"
@@ -109,7 +109,7 @@ class Result(Found):
             return np.zeros((0, 3), np.float32)
         density = self.make_density()
         factor = _FINE_MAP_POOLING if min(density.shape) >= _FINE_MAP_SIDE else 1
-        peaks = highest_peaks(pooled(density, factor), round(self.count))
+        peaks = highest_peaks(smoothed(pooled(density, factor), self.count), round(self.count))
         peaks[:, :2] *= factor * np.divide((self.width, self.height), density.shape[::-1])
         return peaks
 

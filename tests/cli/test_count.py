@@ -157,6 +157,16 @@ def test_a_densitys_peaks_are_its_objects():
     assert result.points is None and len(result.within([(0, 0), (0.5, 0), (0, 1)]).locate()) == 1
 
 
+def test_an_object_with_two_summits_gets_one_point():
+    y, x = np.mgrid[:384, :384]
+    summits = ((94, 100, 1), (110, 100, 0.98), (300, 300, 0.9))
+    blobs = (h * np.exp(-((x - cx) ** 2 / 60 + (y - cy) ** 2 / 400)) for cx, cy, h in summits)
+    where = {"class_name": "a", "width": 384, "height": 384, "backend": "", "precision": ""}
+    density = (sum(blobs) / 700).astype(np.float32)
+    points = Result(2, make_density=lambda: density, **where).locate()
+    np.testing.assert_allclose(points[:, :2], [(102, 100), (300, 300)], atol=4)
+
+
 def test_all_classes_share_one_drawing(edgecount, small, photo, tmp_path):
     edgecount("count", small, photo, "--draw", tmp_path / "drawn")
     (drawing,) = (tmp_path / "drawn").iterdir()
