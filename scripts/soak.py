@@ -135,7 +135,7 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
             for name, server in servers.items()
         ]
         for camera in settings[::2]:
-            camera |= {"rate": 5, "scale": 1, "lines": [DOOR]}
+            camera |= {"rate": 5, "scale": 1, "plain_view": True, "lines": [DOOR]}
         tables = {
             "mqtt": {"host": HOST, "port": mosquitto.port, "topic": "soak"},
             "outputs": {"jsonl": "counts.jsonl", "csv": "counts.csv", "history": "history.db"},
