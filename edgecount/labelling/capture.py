@@ -81,26 +81,28 @@ class Capture:
                 self._save(read_picture(draft), draft.stem, bar)
 
     def _draft_if_due(self, frame: Frame, spread: Spread, scratch: Path, bar: Bar) -> None:
-        if spread.wants(frame.clock) and (image := self._new_image(frame)):
+        if spread.wants(frame.clock) and (new := self._new_image(frame)):
+            image, thumbnail = new
             # Most of these are deleted again, so they are not compressed.
             image.save(draft := scratch / f"{_moment(frame)}.bmp")
-            self._thumbnails[draft] = thumbnail_of(image)
+            self._thumbnails[draft] = thumbnail
             spread.add(frame.clock, draft)
             self._thumbnails = {path: t for path, t in self._thumbnails.items() if path.exists()}
             bar.update(0, f"at {frame.clock:.0f} s")
 
     def _take_if_due(self, frame: Frame, bar: Bar) -> None:
         is_due = frame.clock - self._last_saved >= (self._every_s or LIVE_INTERVAL_S) - 1e-6
-        if is_due and (image := self._new_image(frame)):
-            self._thumbnails[self._save(image, _moment(frame), bar)] = thumbnail_of(image)
+        if is_due and (new := self._new_image(frame)):
+            image, thumbnail = new
+            self._thumbnails[self._save(image, _moment(frame), bar)] = thumbnail
             self._last_saved = frame.clock
 
-    def _new_image(self, frame: Frame) -> Image.Image | None:
+    def _new_image(self, frame: Frame) -> tuple[Image.Image, Thumbnail] | None:
         try:
             if not (problem := frame.problem(self._visibility)):
                 image = Image.fromarray(self._converter.upright_rgb(frame))
                 if differs(thumbnail := thumbnail_of(image), reversed(self._thumbnails.values())):
-                    return image
+                    return image, thumbnail
                 self._refuse_a_repeat(frame, thumbnail)
         except (PictureError, av.FFmpegError) as error:
             problem = first_line(error)

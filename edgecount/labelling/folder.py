@@ -14,7 +14,8 @@ from edgecount.evaluation.layouts.collecting import class_name, drawn_objects
 from edgecount.evaluation.layouts.reading import read_json, reading
 from edgecount.evaluation.samples import Sample
 from edgecount.runtime.errors import DataError
-from edgecount.runtime.files import file_sha256, write_atomically
+from edgecount.runtime.files import write_atomically
+from edgecount.runtime.fingerprints import fingerprint
 from edgecount.runtime.images import require_pictures, time_order, upright_size
 
 _log = logging.getLogger(__name__)
@@ -130,7 +131,7 @@ class LabelFolder:
 
 
 def _version(file: Path) -> str | None:
-    return file_sha256(file)[:16] if file.exists() else None
+    return fingerprint(file).hex() if file.exists() else None
 
 
 def _point(mark: Mark) -> dict[str, Any]:

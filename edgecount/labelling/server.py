@@ -15,7 +15,7 @@ from edgecount.live.web.connections import Capacity
 from edgecount.runtime.bundle import short_digest
 from edgecount.runtime.drawing import CLASS_COLOURS
 from edgecount.runtime.errors import EdgecountError
-from edgecount.runtime.files import file_sha256
+from edgecount.runtime.fingerprints import fingerprint
 from edgecount.runtime.images import read_picture, upright_size
 from edgecount.runtime.text import printable
 
@@ -74,7 +74,7 @@ def make_app(settings: WebSettings, folder: LabelFolder, suggester: Suggester) -
         else:
             origin, marks = "suggested", suggester.marks(path)
         answer: dict[str, Any] = {"origin": origin, "marks": msgspec.to_builtins(marks)}
-        version, contents = saved.version if saved else None, file_sha256(path)[:16]
+        version, contents = saved.version if saved else None, fingerprint(path).hex()
         return jsonify(**answer, version=version, contents=contents, size=upright_size(path))
 
     @app.put("/labels/<key>")
