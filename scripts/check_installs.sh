@@ -37,7 +37,7 @@ workstation=(env "PYTHONPATH=$work/from-git" "$root/.venv/bin/python")
 mkdir pictures
 "${workstation[@]}" - <<'END'
 import edgecount
-from edgecount.runtime.scenes import generated_scene
+from edgecount.runtime.checks.scenes import generated_scene
 
 assert "from-git" in edgecount.__file__
 generated_scene((640, 480), seed=7).save("pictures/scene.png")

@@ -18,11 +18,11 @@ import typer
 from PIL import Image
 
 from edgecount import Counter
-from edgecount.runtime.scenes import generated_scene
+from edgecount.runtime.checks.scenes import generated_scene
+from harness.clips import jpeg_of
+from harness.services import edgecount_server, fetch
+from harness.uploads import begun, post
 from scripts.soak import usage
-from tests.live.clips import jpeg_of
-from tests.live.services import edgecount_server, fetch
-from tests.service.test_serve import begun, post
 
 CLIENTS, LEAST_SHARE = 8, 0.9
 MOST_GROWTH_MB = 20

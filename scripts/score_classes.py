@@ -21,15 +21,15 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
 from edgecount import Counter
-from edgecount.evaluation.layouts import read_dataset
 from edgecount.export.classes import embed_for_bundle
+from edgecount.labels.layouts import read_dataset
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.images import find_pictures, read_picture
 from edgecount.runtime.predictor import Predictor
-from edgecount.runtime.scenes import generated_scene
-from edgecount.runtime.selection import open_backend
 from edgecount.training import collage
-from tests.live.clips import write_clip
+from harness.clips import write_clip
 
 LEAST_OBJECTS = 5
 

@@ -15,14 +15,15 @@ from pathlib import Path
 import numpy as np
 import typer
 
+from edgecount.analytics.crossings import Crossings
+from edgecount.analytics.settings import Line
 from edgecount.live.history.database import DAY, HEAT_SHAPE, HOUR, Bucket, Database, Heat, Series
-from edgecount.live.lines.crossings import Crossings
-from edgecount.live.site import Line, WebSettings
 from edgecount.live.web.board import Board
 from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.server import make_app
-from tests.live.clips import write_site
-from tests.live.walkers import DOOR
+from edgecount.web.settings import WebSettings
+from harness.clips import write_site
+from harness.walkers import DOOR
 
 FULL_HD = (1920, 1080)
 NEW_YEAR_2026 = 1_767_225_600

@@ -16,12 +16,12 @@ import typer
 from edgecount.calibration.fitting import best_fits, fits_to_store
 from edgecount.calibration.site import tabulate
 from edgecount.evaluation.accuracy import select
-from edgecount.evaluation.layouts import read_dataset
 from edgecount.labelling.variety import evenly
+from edgecount.labels.layouts import read_dataset
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.images import upright_size
 from edgecount.runtime.predictor import Predictor
-from edgecount.runtime.selection import open_backend
 from edgecount.training.collage import read_cutouts
 from scripts.score_students import belt_frame
 

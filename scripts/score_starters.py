@@ -15,8 +15,8 @@ import typer
 from PIL import Image
 
 from edgecount import Counter
-from edgecount.evaluation.layouts import read_dataset
 from edgecount.evaluation.metrics import mean_absolute_error
+from edgecount.labels.layouts import read_dataset
 from edgecount.runtime.images import read_picture, require_pictures
 
 app = typer.Typer(add_completion=False)

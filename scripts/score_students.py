@@ -18,15 +18,15 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageChops, ImageDraw
 
 from edgecount import Counter
-from edgecount.live.frames import Converter, Frame
-from edgecount.live.visibility import VisibilityCheck
+from edgecount.cameras.frames import Converter, Frame
+from edgecount.cameras.visibility import VisibilityCheck
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.images import read_picture
 from edgecount.runtime.predictor import Predictor
-from edgecount.runtime.scenes import generated_scene
-from edgecount.runtime.selection import open_backend
 from edgecount.training.collage import read_cutouts
-from tests.live.clips import write_clip
+from harness.clips import write_clip
 
 FULL_HD = (1920, 1080)
 ON_THE_BELT = ("coins", "lemons", "tomatoes")

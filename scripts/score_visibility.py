@@ -20,10 +20,10 @@ import typer
 from PIL import Image
 
 from edgecount import Counter
-from edgecount.live.visibility import PLAIN_VIEW_HINT, VisibilityCheck
+from edgecount.cameras.visibility import PLAIN_VIEW_HINT, VisibilityCheck
+from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.images import read_picture, require_pictures
-from edgecount.runtime.scenes import generated_scene
-from tests.live import spoiled_views as views
+from harness import spoiled_views as views
 
 app = typer.Typer(add_completion=False)
 

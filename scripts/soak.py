@@ -26,9 +26,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from edgecount.benchmark.latency import BenchOptions, compare_latency
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.scenes import generated_scene
-from tests.live.clips import write_clip, write_site
-from tests.live.services import (
+from edgecount.runtime.checks.scenes import generated_scene
+from harness.clips import write_clip, write_site
+from harness.services import (
     HOST,
     Subscriber,
     Watcher,
@@ -38,7 +38,7 @@ from tests.live.services import (
     rtsp_camera,
     rtsp_server,
 )
-from tests.live.walkers import DOOR, PASSING, walking_clip
+from harness.walkers import DOOR, PASSING, walking_clip
 
 LIMIT_S = 10
 # A frame may be on its way when its camera dies.

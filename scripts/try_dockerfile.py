@@ -14,9 +14,9 @@ from pathlib import Path
 from string import Template
 from urllib.request import ProxyHandler, build_opener
 
-from edgecount.runtime.scenes import generated_scene
-from tests.live.services import HOST, eventually, free_port, listens
-from tests.support import ROOT
+from edgecount.runtime.checks.scenes import generated_scene
+from harness import ROOT
+from harness.services import HOST, eventually, free_port, listens
 
 
 def build(root):

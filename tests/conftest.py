@@ -14,12 +14,12 @@ from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
 from edgecount.models.vlcounter.network import VLCounter, VLCounterConfig
-from edgecount.runtime import selection
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.choice import selection
 from edgecount.runtime.engines import loader
 from edgecount.runtime.errors import UnavailableError
-from edgecount.runtime.scenes import generated_scene
+from harness.services import HOST, find_program
 from tests.golden.make_checkpoint import write_checkpoint
-from tests.live.services import HOST, find_program
 from tests.stand_ins.binding_names import VERSIONS
 from tests.stand_ins.cuda import CudaStandIn
 from tests.stand_ins.tensorrt import Behaviour, OnnxExecutor, make_tensorrt

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from harness import ROOT
+
 GOLDEN = ROOT / "tests" / "golden"
 # What TensorRT's parser takes from 8.6 on. CumSum and TopK, which it has got wrong, are not here.
 PORTABLE_OPERATORS = set(

@@ -17,13 +17,14 @@ from edgecount.distillation.agreement import Agreement
 from edgecount.distillation.lessons import Lessons
 from edgecount.export import search
 from edgecount.labelling.folder import LabelFolder, Mark
-from edgecount.live.web.connections import listen
 from edgecount.models.checkpoint import STARTERS
-from edgecount.runtime import autotune
-from edgecount.runtime.scenes import generated_scene
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.choice import autotune
 from edgecount.training.run import TASKS
-from tests.live.clips import MOVING, SCENE, write_clip
-from tests.support import ROOT, linked_copy
+from edgecount.web.connections import listen
+from harness import ROOT
+from harness.clips import MOVING, SCENE, write_clip
+from tests.support import linked_copy
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Commands on these pages reproduce measurements or set up a Jetson: they are parsed, but not run.
@@ -75,7 +76,7 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache)
         raise KeyboardInterrupt
 
     monkeypatch.setattr("edgecount.cli.label.time", SimpleNamespace(sleep=accept_all))
-    monkeypatch.setattr("edgecount.live.web.access.listen", lambda host, _: listen(host, 0))
+    monkeypatch.setattr("edgecount.web.access.listen", lambda host, _: listen(host, 0))
     monkeypatch.setitem(STARTERS, "objects", small_vlcounter)
     monkeypatch.setattr("edgecount.training.collage._SIZES_PX", (90, 100, 115))
     monkeypatch.setattr("edgecount.runtime.families.scaling._SITE_SCALES", (0.5,))

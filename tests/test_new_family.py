@@ -5,7 +5,7 @@ import json
 import pytest
 
 from edgecount import Counter
-from tests.live.clips import write_site
+from harness.clips import write_site
 from tests.toy_family import register, squares
 
 

@@ -8,8 +8,9 @@ import tarfile
 
 import pytest
 
-from edgecount.runtime.scenes import generated_scene
-from tests.support import ROOT, assert_close
+from edgecount.runtime.checks.scenes import generated_scene
+from harness import ROOT
+from tests.support import assert_close
 
 RELEASES = {"format 1": "dfa6c86", "format 2": "b9851a3"}
 

@@ -15,9 +15,9 @@ from safetensors.numpy import load_file
 
 from edgecount import Counter
 from edgecount.evaluation.accuracy import Selection, evaluate
-from edgecount.evaluation.layouts import read_dataset
 from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
+from edgecount.labels.layouts import read_dataset
 from edgecount.models.checkpoint import STARTERS
 from tests.support import PORTABLE_OPERATORS, compile_for_rtx, linked_copy, shared_data
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.candidates import (
+from edgecount.runtime.choice.candidates import (
     BACKENDS,
     Candidate,
     automatic_backends,

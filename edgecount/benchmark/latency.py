@@ -14,17 +14,17 @@ from PIL import Image
 
 from edgecount.benchmark.contenders import BASELINE, Contender, load_baseline, open_deployed
 from edgecount.benchmark.footprint import Job, measure_footprint
+from edgecount.diagnosis import describe_machine, installed_versions
 from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import Bundle, Reference
-from edgecount.runtime.candidates import BACKENDS
-from edgecount.runtime.diagnosis import describe_machine, installed_versions
+from edgecount.runtime.choice.candidates import BACKENDS
+from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.errors import BackendError, NonFiniteError, first_line
 from edgecount.runtime.families.base import take_rows
 from edgecount.runtime.hardware import power_mode
 from edgecount.runtime.images import size_of
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.selection import open_backend
 
 if TYPE_CHECKING:
     from edgecount.models.checkpoint import Checkpoint

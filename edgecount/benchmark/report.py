@@ -10,13 +10,13 @@ from edgecount.calibration.drift import Case, Drift, counts_of, measure_drifts
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.candidates import survey
+from edgecount.runtime.checks.parity import Differences, self_check
+from edgecount.runtime.choice.candidates import survey
+from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.errors import BackendError, ParityError
 from edgecount.runtime.manifest import Graph
-from edgecount.runtime.parity import Differences, self_check
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.selection import open_backend
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgecount.runtime.checks.parity import LEAST_OBJECTS
 from edgecount.runtime.errors import NonFiniteError
 from edgecount.runtime.families.base import Run, Tensors, join_rows, take_rows
 from edgecount.runtime.images import read_picture
-from edgecount.runtime.parity import LEAST_OBJECTS
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
 

@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from edgecount.calibration.drift import Case, Drift, counts_of, measure_drifts
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.candidates import BACKENDS, Candidate, open_first
+from edgecount.runtime.checks.parity import LEAST_OBJECTS
+from edgecount.runtime.checks.scene_check import SceneCheck
+from edgecount.runtime.choice.candidates import BACKENDS, Candidate, open_first
 from edgecount.runtime.errors import BackendError, ParityError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.manifest import Graph, Manifest
-from edgecount.runtime.parity import LEAST_OBJECTS
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import Progress
-from edgecount.runtime.scene_check import SceneCheck
 
 
 @dataclass(frozen=True)

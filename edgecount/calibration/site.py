@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from edgecount.calibration.drift import Case
 from edgecount.calibration.fitting import Counted, Fit, best_fits, fits_to_store
 from edgecount.calibration.remeasuring import Remeasured, graph_fields, remeasure, with_pipeline
-from edgecount.evaluation.samples import Sample
-from edgecount.runtime import fingerprints
+from edgecount.labels import fingerprints
+from edgecount.labels.samples import Sample
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.errors import BundleError, DataError, UsageError
 from edgecount.runtime.families.base import Pipeline, Settings
 from edgecount.runtime.images import Pixels, read_picture, upright_size
 from edgecount.runtime.manifest import BeforeFit, Manifest
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.selection import open_backend
 
 LEAST_PICTURES = 10
 

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from edgecount import __version__
+from edgecount.cameras.secrets import is_address, shown_source
 from edgecount.cli import (
     bench,
     build,
@@ -30,7 +31,6 @@ from edgecount.cli import (
     watch,
 )
 from edgecount.cli.terminal import report_error, say, show_notices
-from edgecount.live.secrets import is_address, shown_source
 from edgecount.runtime.errors import EdgecountError, UsageError, first_line
 from edgecount.runtime.extras import EXTRA_OF_MODULE, install_advice
 

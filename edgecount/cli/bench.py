@@ -7,11 +7,11 @@ import typer
 from edgecount.cli.options import BundlePath, ReportFormat, SourceModel, check_plot_name
 from edgecount.cli.terminal import PROGRESS, notify, print_json, print_table, say
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.extras import install_advice, unsupported, versions_of
 from edgecount.runtime.images import read_picture
-from edgecount.runtime.scenes import generated_scene
 
 if TYPE_CHECKING:
     from edgecount.benchmark.latency import Comparison, Row

@@ -5,16 +5,16 @@ import typer
 
 from edgecount.cli.options import BundlePath, PrecisionName
 from edgecount.cli.terminal import PROGRESS, print_table, say
-from edgecount.runtime.autotune import autotune, backend_to_tune
 from edgecount.runtime.backends import tensorrt
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.candidates import open_first, plain_candidates, survey
+from edgecount.runtime.checks.parity import Differences
+from edgecount.runtime.choice.autotune import autotune, backend_to_tune
+from edgecount.runtime.choice.candidates import open_first, plain_candidates, survey
+from edgecount.runtime.choice.selection import check_precision
 from edgecount.runtime.engines.loader import BuildOptions, CheckedEngine, cross_compile
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.manifest import MAX_BATCH
-from edgecount.runtime.parity import Differences
-from edgecount.runtime.selection import check_precision
 
 
 def build(

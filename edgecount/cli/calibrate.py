@@ -7,7 +7,7 @@ from edgecount.cli.options import BundlePath, LabelledClasses
 from edgecount.cli.terminal import PROGRESS, print_table, say
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import UsageError
-from edgecount.runtime.text import split_list
+from edgecount.text import split_list
 
 if TYPE_CHECKING:
     from edgecount.calibration.fitting import Fit
@@ -29,7 +29,7 @@ def calibrate(
     """Fit a bundle to a site, from ten or more pictures with true counts."""
     from edgecount.calibration import site
     from edgecount.evaluation.accuracy import seen_pictures, select
-    from edgecount.evaluation.layouts import read_dataset
+    from edgecount.labels.layouts import read_dataset
 
     if (data or split or classes) if undo else not data:
         raise UsageError("calibrate takes a bundle and labelled pictures, or a bundle and --undo")

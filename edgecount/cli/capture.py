@@ -10,7 +10,7 @@ from edgecount.cli.terminal import PROGRESS, say
 from edgecount.runtime.errors import SourceError, UsageError
 
 if TYPE_CHECKING:
-    from edgecount.live.site import CameraSettings
+    from edgecount.cameras.settings import SourceSettings
 
 
 def capture(
@@ -35,8 +35,8 @@ def capture(
     ] = None,
 ) -> None:
     """Save a camera's or a video's frames, to be labelled."""
+    from edgecount.cameras.visibility import PLAIN_VIEW_HINT
     from edgecount.labelling.capture import Capture
-    from edgecount.live.visibility import PLAIN_VIEW_HINT
 
     # The parser's own message would repeat them, passwords and all.
     if context.args:
@@ -59,7 +59,7 @@ def capture(
         say(f"Left out: {skipped}.")
 
 
-def _camera(source: str, config: Path | None) -> "CameraSettings":
+def _camera(source: str, config: Path | None) -> "SourceSettings":
     from edgecount.live.site_file import plain_site, read_site
 
     if config is None:

@@ -6,7 +6,7 @@ from edgecount.cli.options import BundlePath, SourceModel
 from edgecount.cli.terminal import say
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.manifest import CountedClass
-from edgecount.runtime.text import split_list
+from edgecount.text import split_list
 
 
 def classes(

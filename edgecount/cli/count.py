@@ -22,15 +22,15 @@ from edgecount.cli.terminal import (
     print_json,
     report_error,
 )
+from edgecount.labels.suggestions import Suggestions
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.coco import Suggestions
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import NonFiniteError, PictureError, UsageError
 from edgecount.runtime.files import replacing
 from edgecount.runtime.images import as_image, require_pictures
 from edgecount.runtime.results import Drawing, Result
-from edgecount.runtime.text import csv_line, split_list
+from edgecount.text import csv_line, split_list
 
 _CSV_COLUMNS = ("source", "class", "count", "width", "height", "backend", "precision", "may_be_low")
 

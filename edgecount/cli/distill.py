@@ -7,7 +7,7 @@ from edgecount.cli.options import ClassNames, Seed
 from edgecount.cli.terminal import PROGRESS, print_table, say
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import TrainingError
-from edgecount.runtime.text import split_list
+from edgecount.text import split_list
 
 
 def distill(

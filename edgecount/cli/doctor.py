@@ -1,7 +1,7 @@
 import typer
 
 from edgecount.cli.terminal import print_table, say
-from edgecount.runtime.diagnosis import Diagnosis, diagnose
+from edgecount.diagnosis import Diagnosis, diagnose
 
 
 def doctor() -> None:

@@ -17,7 +17,7 @@ from edgecount.cli.terminal import PROGRESS, notify, print_json, print_table, sa
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.drawing import format_count
-from edgecount.runtime.text import split_list
+from edgecount.text import split_list
 
 if TYPE_CHECKING:
     from edgecount.evaluation.accuracy import Evaluation
@@ -47,7 +47,7 @@ def evaluate(
     """Score a bundle on labelled pictures."""
     from edgecount.evaluation import accuracy
     from edgecount.evaluation.errors import Tolerance
-    from edgecount.evaluation.layouts import read_dataset
+    from edgecount.labels.layouts import read_dataset
 
     check_plot_name(plot)
     accepted, opened = Tolerance.parse(tolerance), Bundle.open(bundle)

@@ -7,10 +7,10 @@ import typer
 
 from edgecount.cli.build import build_here, print_parity
 from edgecount.cli.terminal import PROGRESS, print_table, say
-from edgecount.runtime.autotune import backend_to_tune
+from edgecount.runtime.choice.autotune import backend_to_tune
 from edgecount.runtime.engines import loader
 from edgecount.runtime.errors import UnavailableError, UsageError
-from edgecount.runtime.text import split_list
+from edgecount.text import split_list
 
 if TYPE_CHECKING:
     from edgecount.export.exporter import Report

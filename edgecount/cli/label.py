@@ -15,7 +15,7 @@ from edgecount.cli.options import (
 )
 from edgecount.cli.terminal import PROGRESS, notify, say
 from edgecount.runtime.counter import Counter
-from edgecount.runtime.text import split_list
+from edgecount.text import split_list
 
 
 def label(
@@ -39,8 +39,8 @@ def label(
     from edgecount.labelling.folder import LabelFolder
     from edgecount.labelling.server import CAPACITY, make_app
     from edgecount.labelling.suggester import Suggester
-    from edgecount.live.site_file import plain_web
-    from edgecount.live.web.access import serving
+    from edgecount.web.access import serving
+    from edgecount.web.settings import plain_web
 
     web, pictures = plain_web(address, port), LabelFolder(folder)
     with Counter(

@@ -9,11 +9,11 @@ from edgecount.cli.bench import FULL_HD, print_comparison
 from edgecount.cli.doctor import print_diagnosis
 from edgecount.cli.options import BundlePath, SourceModel
 from edgecount.cli.terminal import PROGRESS, print_table, say
+from edgecount.diagnosis import diagnose
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.diagnosis import diagnose
+from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import BackendError, EdgecountError, ParityError
 from edgecount.runtime.images import require_pictures
-from edgecount.runtime.scenes import generated_scene
 
 _SCENES, _SCENE_SIZE = 4, (512, 384)
 

@@ -21,11 +21,11 @@ def serve(
     precision: PrecisionName = None,
 ) -> None:
     """Count the pictures that other programs send over HTTP."""
-    from edgecount.live.memory import share_one_heap
-    from edgecount.live.site_file import plain_web
-    from edgecount.live.web.access import serving
+    from edgecount.memory import share_one_heap
     from edgecount.service.admission import named_bundles
     from edgecount.service.server import Service
+    from edgecount.web.access import serving
+    from edgecount.web.settings import plain_web
 
     share_one_heap()
     web, signals = plain_web(address, port), []

@@ -17,7 +17,7 @@ from rich.table import Table
 from rich.text import Text
 
 from edgecount.runtime.progress import Bar, Progress
-from edgecount.runtime.text import printable
+from edgecount.text import printable
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 _NUMBER = re.compile(r"[-+]?\d[\d.e+-]*[x%]?|-|")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from edgecount.cameras.secrets import is_address
 from edgecount.cli.options import (
     BackendName,
     ClassNames,
@@ -19,10 +20,9 @@ from edgecount.cli.options import (
 )
 from edgecount.cli.signals import on_signals
 from edgecount.cli.terminal import PROGRESS, notify, report_error
-from edgecount.live.secrets import is_address
 from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import EdgecountError, SiteError, UsageError
-from edgecount.runtime.text import printable, split_list
+from edgecount.text import printable, split_list
 
 if TYPE_CHECKING:
     from edgecount.live.outputs.lines import StreamOutput
@@ -62,8 +62,9 @@ def watch(
     ] = None,
 ) -> None:
     """Count from cameras and video files until stopped."""
-    from edgecount.live.site import OutputSettings, WebSettings
+    from edgecount.live.site import OutputSettings
     from edgecount.live.site_file import plain_site, read_site
+    from edgecount.web.settings import WebSettings
 
     if config:
         others = (bundle, classes, rate, backend, precision, threshold, scale, video, port)
@@ -96,9 +97,9 @@ def watch(
 
 
 def _run(site: "Site", config: Path | None, output_format: LineFormat | None) -> None:
-    from edgecount.live.memory import share_one_heap
     from edgecount.live.site_file import read_site
     from edgecount.live.watch import Watch
+    from edgecount.memory import share_one_heap
 
     share_one_heap()
     # Nothing needs flushing yet, and building an engine cannot be interrupted.

@@ -17,15 +17,15 @@ from edgecount.distillation.lessons import Lessons
 from edgecount.distillation.teacher import VIEWS, Answers, Teacher
 from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
+from edgecount.labels import fingerprints
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
 from edgecount.models.student.network import Student
-from edgecount.runtime import fingerprints
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.parity import LEAST_OBJECTS
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import DataError, UsageError
 from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.images import read_picture, upright_size
-from edgecount.runtime.parity import LEAST_OBJECTS
 from edgecount.runtime.progress import SILENT, Progress
 from edgecount.training.run import check_output, only_run
 from edgecount.training.student.examples import MOST_CLASSES

@@ -6,10 +6,10 @@ from pathlib import Path
 import av
 from PIL import Image
 
+from edgecount.cameras.frames import Converter
+from edgecount.cameras.settings import SourceSettings
+from edgecount.cameras.sources.source import Source
 from edgecount.labelling.variety import Spread
-from edgecount.live.frames import Converter
-from edgecount.live.site import CameraSettings
-from edgecount.live.sources.source import Source
 from edgecount.runtime.errors import DataError, PictureError, SourceError, first_line
 from edgecount.runtime.progress import Progress
 
@@ -21,7 +21,7 @@ def write_frames(video: Path, most: int, folder: Path, progress: Progress) -> li
     """At even intervals, which double whenever there are more than `most`."""
     folder.mkdir()
     spread, converter = Spread(_LEAST_INTERVAL_S, most), Converter()
-    source = Source(CameraSettings(name="site", source=str(video.absolute())))
+    source = Source(SourceSettings(name="site", source=str(video.absolute())))
     try:
         with source.connect() as feed, progress.bar(f"Reading {video.name}") as bar:
             for number, frame in enumerate(feed.frames):

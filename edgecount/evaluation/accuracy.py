@@ -12,16 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecount.evaluation.errors import Errors, Tolerance
-from edgecount.evaluation.layouts import Dataset
 from edgecount.evaluation.metrics import Localisation, count_hits
-from edgecount.evaluation.samples import (
+from edgecount.labels import fingerprints
+from edgecount.labels.layouts import Dataset
+from edgecount.labels.samples import (
     PEOPLE,
     Sample,
     check_spelling,
     for_single_class,
     with_boxes,
 )
-from edgecount.runtime import fingerprints
 from edgecount.runtime.bundle import Bundle, matching_class
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import DataError, UnknownClassError

@@ -1,6 +1,6 @@
 """Turning class names into a bundle's entries."""
 
-from edgecount.evaluation.samples import PEOPLE, WORDS_FOR_PEOPLE
+from edgecount.labels.samples import PEOPLE, WORDS_FOR_PEOPLE
 from edgecount.models.checkpoint import load_checkpoint, load_source
 from edgecount.models.text import FROM_CHECKPOINT, TextEncoder, plural, singular
 from edgecount.runtime.bundle import Bundle, check_class_count, merged_classes

@@ -29,7 +29,8 @@ from edgecount.models.torch_backend import TorchBackend
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import CPU, OnnxRuntimeBackend, probe_cpu
 from edgecount.runtime.bundle import REFERENCE, Bundle, stored_file, write_manifest
-from edgecount.runtime.candidates import plain_candidates, remember_cpu_check
+from edgecount.runtime.checks.parity import LEAST_OBJECTS, self_check
+from edgecount.runtime.choice.candidates import plain_candidates, remember_cpu_check
 from edgecount.runtime.errors import DataError, NonFiniteError, ParityError, UsageError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.files import new_folder
@@ -39,7 +40,6 @@ from edgecount.runtime.manifest import (
     Graph,
     Manifest,
 )
-from edgecount.runtime.parity import LEAST_OBJECTS, self_check
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
 

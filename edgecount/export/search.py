@@ -21,13 +21,13 @@ from edgecount.export.graphs import Network, write_graph
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import open_on_cpu
 from edgecount.runtime.bundle import Reference
+from edgecount.runtime.checks.parity import Differences, judge
+from edgecount.runtime.checks.scene_check import SceneCheck
 from edgecount.runtime.errors import NonFiniteError, ParityError
 from edgecount.runtime.families.base import take_rows
 from edgecount.runtime.manifest import Shortcuts
-from edgecount.runtime.parity import Differences, judge
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import Progress
-from edgecount.runtime.scene_check import SceneCheck
 
 Tiling = dict[str, int | float]
 

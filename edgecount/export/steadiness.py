@@ -11,8 +11,8 @@ import torch
 
 from edgecount.models.checkpoint import Checkpoint
 from edgecount.models.torch_backend import TorchBackend
+from edgecount.runtime.checks.parity import Differences
 from edgecount.runtime.families.base import Pipeline, Tensors
-from edgecount.runtime.parity import Differences
 
 # Relative. FP32 loses its last three bits in sums of a thousand terms, whose order no one fixes.
 # FP16 sums in FP32, and loses its last bit in storing weights and tensors.

@@ -10,13 +10,19 @@ from edgecount.calibration.cases import Cases
 from edgecount.calibration.drift import Drift
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Reference
+from edgecount.runtime.checks.parity import (
+    FP16_LIMIT,
+    LEAST_OBJECTS,
+    Differences,
+    judge,
+    tolerance_used,
+)
+from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import ParityError
 from edgecount.runtime.families.base import Pipeline, Tensors, join_rows, take_rows
 from edgecount.runtime.images import Picture, read_picture
-from edgecount.runtime.parity import FP16_LIMIT, LEAST_OBJECTS, Differences, judge, tolerance_used
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import Progress
-from edgecount.runtime.scenes import generated_scene
 
 Movements = Callable[[Tensors, Tensors, str], Iterator[Differences]]
 """`pytorch_movements`, from a row of inputs, its outputs and a precision."""

@@ -16,12 +16,12 @@ import av
 from msgspec.structs import replace
 from PIL import Image
 
+from edgecount.cameras.camera import Camera
+from edgecount.cameras.frames import Converter, Frame
+from edgecount.cameras.settings import SourceSettings
+from edgecount.cameras.sources.source import check_source
+from edgecount.cameras.visibility import VisibilityCheck
 from edgecount.labelling.variety import Spread, Thumbnail, differs, evenly, thumbnail_of
-from edgecount.live.cameras import Camera
-from edgecount.live.frames import Converter, Frame
-from edgecount.live.site import CameraSettings
-from edgecount.live.sources.source import check_source
-from edgecount.live.visibility import VisibilityCheck
 from edgecount.runtime.errors import PictureError, SourceError, first_line
 from edgecount.runtime.files import replacing
 from edgecount.runtime.images import find_pictures, read_picture
@@ -41,7 +41,7 @@ class Capture:
     """Pictures that are in the folder already stay, and no new one is like them."""
 
     def __init__(
-        self, camera: CameraSettings, folder: Path, frames: int, every_s: float | None
+        self, camera: SourceSettings, folder: Path, frames: int, every_s: float | None
     ) -> None:
         """Without `every_s`, a recording's frames are spread over all of it."""
         check_source(camera)

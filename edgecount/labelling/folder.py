@@ -9,13 +9,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from edgecount.evaluation.layouts import LAYOUTS, labelme
-from edgecount.evaluation.layouts.collecting import class_name, drawn_objects
-from edgecount.evaluation.layouts.reading import read_json, reading
-from edgecount.evaluation.samples import Sample
+from edgecount.labels.fingerprints import fingerprint
+from edgecount.labels.layouts import LAYOUTS, labelme
+from edgecount.labels.layouts.collecting import class_name, drawn_objects
+from edgecount.labels.layouts.reading import read_json, reading
+from edgecount.labels.samples import Sample
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.files import write_atomically
-from edgecount.runtime.fingerprints import fingerprint
 from edgecount.runtime.images import require_pictures, time_order, upright_size
 
 _log = logging.getLogger(__name__)

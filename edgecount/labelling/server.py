@@ -9,15 +9,15 @@ from flask import Flask, Response, abort, jsonify, request
 
 from edgecount.labelling.folder import ChangedMeanwhileError, LabelFolder, Mark
 from edgecount.labelling.suggester import Suggester
-from edgecount.live.site import WebSettings
-from edgecount.live.web.access import guarded_app
-from edgecount.live.web.connections import Capacity
+from edgecount.labels.fingerprints import fingerprint
 from edgecount.runtime.bundle import short_digest
 from edgecount.runtime.drawing import CLASS_COLOURS
 from edgecount.runtime.errors import EdgecountError
-from edgecount.runtime.fingerprints import fingerprint
 from edgecount.runtime.images import read_picture, upright_size
-from edgecount.runtime.text import printable
+from edgecount.text import printable
+from edgecount.web.access import guarded_app
+from edgecount.web.connections import Capacity
+from edgecount.web.settings import WebSettings
 
 CAPACITY = Capacity(body_bytes=8 << 20)
 _LARGEST_PICTURE = (8192, 8192)

@@ -3,8 +3,8 @@
 from functools import lru_cache
 from pathlib import Path
 
-from edgecount.evaluation.samples import PEOPLE, WORDS_FOR_PEOPLE
 from edgecount.labelling.folder import Mark
+from edgecount.labels.samples import PEOPLE, WORDS_FOR_PEOPLE
 from edgecount.runtime.bundle import matching_class
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import UsageError

@@ -6,21 +6,21 @@ from functools import partial
 from pathlib import Path
 from threading import Condition
 
+from edgecount.cameras.camera import Camera
+from edgecount.cameras.sources.source import check_source
 from edgecount.live.camera_counter import CameraCounter, Plan
-from edgecount.live.cameras import Camera
 from edgecount.live.history.recorder import HistoryOutput
-from edgecount.live.lines.ledger import Ledger
+from edgecount.live.ledger import Ledger
 from edgecount.live.outputs.base import Output
 from edgecount.live.outputs.lines import CsvFile, JsonLinesFile
 from edgecount.live.outputs.mqtt import MqttOutput
 from edgecount.live.outputs.video import VideoOutput
 from edgecount.live.site import Site
-from edgecount.live.sources.source import check_source
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.choice.selection import graphs_for, open_backend
 from edgecount.runtime.errors import EdgecountError, SiteError
 from edgecount.runtime.progress import Progress
-from edgecount.runtime.selection import graphs_for, open_backend
 
 
 class Assembly:

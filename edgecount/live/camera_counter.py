@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecount.live.cameras import Camera
-from edgecount.live.frames import Frame
-from edgecount.live.lines.ledger import Ledger
-from edgecount.live.lines.tally import Tally
+from edgecount.analytics.zones import Zoned, Zones
+from edgecount.cameras.camera import Camera
+from edgecount.cameras.frames import Frame
+from edgecount.live.ledger import Ledger
 from edgecount.live.readings import AlertState, Reading, RunningMedian
 from edgecount.live.site import CameraSettings
+from edgecount.live.tally import Tally
 from edgecount.live.tile_cache import TileCache, runs_all_tiles, thumbnails_of
-from edgecount.live.zones import Zoned, Zones
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.errors import UsageError

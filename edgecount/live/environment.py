@@ -4,8 +4,8 @@ import os
 import re
 from urllib.parse import quote
 
-from edgecount.live.secrets import PIPELINE_PREFIX
-from edgecount.live.sources import gstreamer
+from edgecount.cameras.secrets import PIPELINE_PREFIX
+from edgecount.cameras.sources import gstreamer
 from edgecount.runtime.errors import SiteError
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")

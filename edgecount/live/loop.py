@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import av
 
+from edgecount.cameras.frames import Converter, Frame
+from edgecount.cameras.visibility import VisibilityCheck
 from edgecount.live.camera_counter import CameraCounter, Prepared
-from edgecount.live.frames import Converter, Frame
 from edgecount.live.reporter import Reporter
-from edgecount.live.visibility import VisibilityCheck
 from edgecount.runtime.errors import NonFiniteError, PictureError, first_line
 
 _TICK_S = 0.1

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecount.live.site import Alert
+from edgecount.analytics.settings import Alert
 from edgecount.runtime.drawing import points_as_lists
 from edgecount.runtime.results import MAY_BE_LOW
 

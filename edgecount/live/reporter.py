@@ -7,11 +7,11 @@ import time
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+from edgecount.analytics.zones import Zoned
+from edgecount.cameras.camera import Camera
+from edgecount.cameras.frames import Frame
 from edgecount.live.camera_counter import CameraCounter, Prepared
-from edgecount.live.cameras import Camera
-from edgecount.live.frames import Frame
 from edgecount.live.outputs.base import Output, View
-from edgecount.live.zones import Zoned
 
 _REPEAT_S = 5.0
 _log = logging.getLogger(__name__)

@@ -9,16 +9,15 @@ from typing import Any, TypeVar
 import msgspec
 import tomli
 
+from edgecount.cameras.secrets import is_address, shown_source
+from edgecount.cameras.sources.source import is_file
 from edgecount.live.environment import expand
-from edgecount.live.secrets import is_address, shown_source
-from edgecount.live.site import BundleSettings, CameraSettings, Site, WebSettings
-from edgecount.live.sources.source import is_file
+from edgecount.live.site import BundleSettings, CameraSettings, Site
 from edgecount.runtime.bundle import ready_bundle
 from edgecount.runtime.errors import SiteError, first_line
+from edgecount.web.settings import checked_token
 
 MAX_BYTES = 1 << 20
-TOKEN_VARIABLE = "EDGECOUNT_TOKEN"
-_LEAST_TOKEN = 12
 _Table = TypeVar("_Table")
 
 
@@ -44,22 +43,6 @@ def plain_site(bundle: dict[str, Any], sources: list[str], **settings: Any) -> S
         unique = name if names.count(name) == 1 else f"{name} #{number}"
         cameras.append({"name": unique, "source": source, **settings})
     return _site_from({"bundles": {"bundle": bundle}, "cameras": cameras})
-
-
-def plain_web(address: str, port: int) -> WebSettings:
-    """For the command line. The token comes from the environment, which `ps` does not show."""
-    token = os.environ.get(TOKEN_VARIABLE)
-    token = None if token is None else _long_enough(token, TOKEN_VARIABLE)
-    try:
-        return WebSettings(port=port, address=address, token=token)
-    except ValueError as error:
-        raise SiteError(str(error).replace("a token", f"a token in {TOKEN_VARIABLE}")) from None
-
-
-def _long_enough(token: str, place: str) -> str:
-    if len(token) < _LEAST_TOKEN:
-        raise SiteError(f"{place}: it must have at least {_LEAST_TOKEN} characters")
-    return token
 
 
 def _site_from(tables: dict[str, Any]) -> Site:
@@ -142,7 +125,7 @@ def _resolved(site: Site, file: Path) -> Site:
         mqtt = with_paths(mqtt, "mqtt", "ca_file", "cert_file", "key_file")
     if web and web.token is not None:
         web = _changed(
-            web, "web", token=_long_enough(expand(web.token, "web, token"), "web, token")
+            web, "web", token=checked_token(expand(web.token, "web, token"), "web, token")
         )
     outputs = with_paths(site.outputs, "outputs", "jsonl", "csv", "video", "totals", "history")
     outputs = _changed(

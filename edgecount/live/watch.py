@@ -10,20 +10,21 @@ from contextlib import ExitStack
 from edgecount.live import systemd
 from edgecount.live.assembly import Assembly
 from edgecount.live.loop import Loop
-from edgecount.live.memory import release_memory
 from edgecount.live.outputs.base import Output
 from edgecount.live.outputs.fault_log import logging_faults
 from edgecount.live.outputs.lines import StreamOutput
 from edgecount.live.outputs.mqtt import MqttOutput
 from edgecount.live.reporter import Reporter
-from edgecount.live.site import Site, WebSettings
-from edgecount.live.web.access import serving
+from edgecount.live.site import Site
 from edgecount.live.web.board import Board
 from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.server import make_app
+from edgecount.memory import release_memory
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.errors import SiteError, first_line
 from edgecount.runtime.progress import SILENT, Progress
+from edgecount.web.access import serving
+from edgecount.web.settings import WebSettings
 
 # What is left of the 2 seconds after SIGTERM is for noticing it and for leaving.
 _FLUSH_S, _JOIN_S = 1.0, 0.2

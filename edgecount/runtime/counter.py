@@ -11,13 +11,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 import numpy as np
 
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.choice.selection import graphs_for, open_backend
 from edgecount.runtime.errors import BackendError, PictureError
 from edgecount.runtime.families.base import Overrides, Pipeline, Tiles
 from edgecount.runtime.images import Picture, is_picture, read_pixels
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
 from edgecount.runtime.results import MAY_BE_LOW, Result
-from edgecount.runtime.selection import graphs_for, open_backend
 
 _log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from edgecount.runtime import decoding
+from edgecount.runtime import picture_files
 from edgecount.runtime.errors import PictureError, UndecodableError, first_line
 
 Picture = (
@@ -163,7 +163,7 @@ def _from_array(array: NDArray[Any], bgr: bool) -> Pixels:
 def upright_size(path: Path) -> tuple[int, int]:
     """(width, height) as `read_picture` would give it, without decoding the pixels."""
     return _read(
-        path, lambda image: image.size[::-1] if decoding.is_sideways(image) else image.size
+        path, lambda image: image.size[::-1] if picture_files.is_sideways(image) else image.size
     )
 
 
@@ -183,7 +183,7 @@ def _read(
             return read(image)
     except UndecodableError:
         with suppress(OSError, ValueError):
-            if bare := decoding.without_notes(_png_bytes(picture)):
+            if bare := picture_files.without_notes(_png_bytes(picture)):
                 with _opened(bare, formats) as image:
                     return read(image)
         raise
@@ -239,4 +239,4 @@ def _check_size(size: tuple[int, int]) -> None:
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
     _check_size(image.size)
-    return decoding.upright_rgb(image)
+    return picture_files.upright_rgb(image)

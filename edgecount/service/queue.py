@@ -8,14 +8,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from edgecount.live.memory import release_memory
-from edgecount.live.web.monitoring import Monitoring
+from edgecount.memory import release_memory
 from edgecount.runtime.backends.onnx_runtime import usable_cores
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.drawing import as_data_url
 from edgecount.runtime.errors import BackendError, EdgecountError, NonFiniteError
 from edgecount.runtime.images import as_image
 from edgecount.runtime.results import Drawing
+from edgecount.web.monitoring import Monitoring
 
 _STALL_S = 120.0
 # Such a picture takes hundreds of megabytes, so only one is decoded at a time.

@@ -7,16 +7,16 @@ import prometheus_client as prometheus
 from flask import Flask, Request, Response, jsonify, request
 from werkzeug.exceptions import HTTPException
 
-from edgecount.live.site import WebSettings
-from edgecount.live.web.access import guarded_app
-from edgecount.live.web.connections import Capacity
-from edgecount.live.web.monitoring import Monitoring
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import BackendError, EdgecountError, UndecodableError, UsageError
-from edgecount.runtime.text import split_list
 from edgecount.service.admission import MOST_BYTES, TooLargeError, admitted_pixels, wanted_classes
 from edgecount.service.openapi import description
 from edgecount.service.queue import BusyError, Job, Queue
+from edgecount.text import split_list
+from edgecount.web.access import guarded_app
+from edgecount.web.connections import Capacity
+from edgecount.web.monitoring import Monitoring
+from edgecount.web.settings import WebSettings
 
 _SPARE_THREADS, _FINISH_S = 4, 600
 _PARAMETERS = {"class", "bundle", "draw"}

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-from edgecount.evaluation.layouts import Dataset, read_dataset
-from edgecount.evaluation.samples import Sample, for_single_class
+from edgecount.labels.layouts import Dataset, read_dataset
+from edgecount.labels.samples import Sample, for_single_class
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.images import require_pictures, time_order, upright_size
 from edgecount.training.task import TrainingData

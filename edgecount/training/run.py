@@ -14,9 +14,9 @@ import torch
 from filelock import FileLock, Timeout
 from matplotlib.figure import Figure
 
-from edgecount.evaluation.samples import PEOPLE
+from edgecount.labels import fingerprints
+from edgecount.labels.samples import PEOPLE
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
-from edgecount.runtime import fingerprints
 from edgecount.runtime.errors import TrainingError, UsageError
 from edgecount.runtime.files import replacing
 from edgecount.runtime.progress import SILENT, Progress

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from edgecount.evaluation.samples import Sample
+from edgecount.labels.samples import Sample
 from edgecount.models.checkpoint import Checkpoint
 from edgecount.models.family import Weights
 from edgecount.runtime.progress import Progress

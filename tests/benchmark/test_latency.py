@@ -16,8 +16,8 @@ from edgecount.models.torch_backend import TorchBackend
 from edgecount.runtime import hardware
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.parity import judge
 from edgecount.runtime.families.base import take_rows
-from edgecount.runtime.parity import judge
 from tests.support import run_in_process_of_its_own
 
 
@@ -57,7 +57,7 @@ def test_rows_take_turns_and_warming_up_is_not_timed(crowd, monkeypatch):
             return {"logits": np.float32([[5, -5]]), "points": np.full((1, 2, 2), 0.9)}
 
         monkeypatch.setattr(backend, "run_batch", run_batch)
-    monkeypatch.setattr("edgecount.runtime.candidates.self_check", lambda *_, **__: {})
+    monkeypatch.setattr("edgecount.runtime.choice.candidates.self_check", lambda *_, **__: {})
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     options = BenchOptions(runs=4, footprints=False)
     rows = compare_latency(Bundle.open(crowd), np.zeros((99, 99, 3), np.uint8), options).rows

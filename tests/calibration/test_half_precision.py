@@ -11,9 +11,9 @@ from edgecount.export.graphs import write_graph
 from edgecount.models.checkpoint import load_checkpoint, save_checkpoint
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.parity import self_check
 from edgecount.runtime.errors import NonFiniteError
 from edgecount.runtime.images import read_picture
-from edgecount.runtime.parity import self_check
 from edgecount.runtime.predictor import Predictor
 
 

@@ -13,9 +13,9 @@ from edgecount.calibration.schemes import SCHEMES
 from edgecount.calibration.sensitivity import least_sensitive, rank_layers
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.parity import self_check
 from edgecount.runtime.families.base import take_rows
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
-from edgecount.runtime.parity import self_check
 
 RANDOM = np.random.default_rng(0)
 INPUTS = {"tiles": RANDOM.normal(0, 1, (1, 200, 32)).astype(np.float32)}

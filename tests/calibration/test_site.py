@@ -4,13 +4,13 @@ from PIL import Image
 
 from edgecount import Counter
 from edgecount.calibration.fitting import Counted, best_fits
-from edgecount.evaluation.layouts import read_dataset
-from edgecount.runtime import autotune
+from edgecount.labels.layouts import read_dataset
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.choice import autotune
 from edgecount.runtime.families import cltr, scaling, vlcounter
 from edgecount.runtime.families.base import Overrides
 from edgecount.runtime.images import read_picture
-from edgecount.runtime.scenes import generated_scene
 from tests.support import run_in_process_of_its_own, shared_data
 
 

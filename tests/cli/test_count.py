@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from edgecount import Counter
-from edgecount.evaluation.layouts import read_dataset
-from edgecount.runtime import diagnosis
+from edgecount import Counter, diagnosis
+from edgecount.labels.layouts import read_dataset
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.drawing import CLASS_COLOURS
 from edgecount.runtime.families.base import Overrides

@@ -11,12 +11,12 @@ from edgecount.distillation.teacher import VIEWS, Teacher, _marks
 from edgecount.distillation.videos import write_frames
 from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
+from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.progress import SILENT
 from edgecount.runtime.results import Result
-from edgecount.runtime.scenes import generated_scene
 from edgecount.training.student.task import StudentTask
-from tests.live.clips import write_clip
+from harness.clips import write_clip
 from tests.toy_family import CELL, register, squares
 
 

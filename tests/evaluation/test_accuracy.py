@@ -9,7 +9,7 @@ from PIL import Image
 from edgecount import Counter
 from edgecount.evaluation.accuracy import true_count
 from edgecount.evaluation.metrics import Localisation, count_hits
-from edgecount.evaluation.samples import Sample, for_single_class, with_points
+from edgecount.labels.samples import Sample, for_single_class, with_points
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.families import cltr, vlcounter
 from tests.support import run_in_process_of_its_own

@@ -14,12 +14,12 @@ from edgecount.calibration.drift import Drift
 from edgecount.export import exporter, search
 from edgecount.export.vlcounter import DeployedVLCounter
 from edgecount.models.checkpoint import load_checkpoint
-from edgecount.runtime import autotune
 from edgecount.runtime.backends import onnx_runtime
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.choice import autotune
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
 from edgecount.runtime.manifest import Shortcuts
-from edgecount.runtime.scenes import generated_scene
 from tests.support import compile_for_rtx, linked_copy
 
 

@@ -11,10 +11,10 @@ import pytest
 
 from edgecount import Counter, Result
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.families.cltr import PROTOCOLS
 from edgecount.runtime.images import read_picture
 from edgecount.runtime.predictor import Predictor
-from edgecount.runtime.selection import open_backend
 from tests.support import (
     GOLDEN,
     PORTABLE_OPERATORS,

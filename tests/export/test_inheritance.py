@@ -13,7 +13,7 @@ from edgecount.export import classes, exporter, texts
 from edgecount.runtime.bundle import Bundle, stored_file
 from edgecount.runtime.families.base import Overrides
 from edgecount.runtime.manifest import Graph, TextTower
-from tests.support import ROOT
+from harness import ROOT
 
 
 class Tower:

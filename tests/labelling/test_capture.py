@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageChops
 
+from edgecount.cameras.frames import Converter
 from edgecount.labelling import capture
 from edgecount.labelling.variety import Spread
-from edgecount.live.frames import Converter
-from tests.live.clips import BLACK, MOVING, SCENE, frames_from, write_clip, write_mjpeg, write_site
-from tests.live.services import HOST, free_port
+from harness.clips import BLACK, MOVING, SCENE, frames_from, write_clip, write_mjpeg, write_site
+from harness.services import HOST, free_port
 
 
 def seconds(folder):

@@ -5,14 +5,14 @@ import pytest
 from PIL import Image
 
 from edgecount import Counter
-from edgecount.evaluation.layouts import read_dataset
 from edgecount.labelling.folder import LabelFolder
 from edgecount.labelling.server import make_app
 from edgecount.labelling.suggester import Suggester
-from edgecount.live.site import WebSettings
+from edgecount.labels.layouts import read_dataset
+from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import DataError
-from edgecount.runtime.scenes import generated_scene
-from tests.evaluation.test_layouts import COCO, POINTS, write
+from edgecount.web.settings import WebSettings
+from tests.labels.test_layouts import COCO, POINTS, write
 from tests.support import run_in_process_of_its_own
 
 SHAPES = [

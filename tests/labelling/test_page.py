@@ -6,10 +6,10 @@ from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
 from edgecount import Counter
-from edgecount.evaluation.layouts import read_dataset
-from edgecount.runtime.scenes import generated_scene
-from tests.live.clips import write_clip
-from tests.live.services import HOST, edgecount_server, fetch
+from edgecount.labels.layouts import read_dataset
+from edgecount.runtime.checks.scenes import generated_scene
+from harness.clips import write_clip
+from harness.services import HOST, edgecount_server, fetch
 
 pytestmark = pytest.mark.needs("chromium")
 

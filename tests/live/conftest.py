@@ -3,13 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.live.clips import SCENE, jpeg_of, write_clip
-from tests.live.web_cameras import web_server
+from harness.clips import SCENE, jpeg_of, write_clip
+from harness.web_cameras import web_server
 
 
 @pytest.fixture
 def no_greeting(monkeypatch):
-    monkeypatch.setattr("edgecount.live.sources.newest._GREETING_S", 0)
+    monkeypatch.setattr("edgecount.cameras.sources.newest._GREETING_S", 0)
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,8 @@ from edgecount.live import loop
 from edgecount.live.outputs.base import Output
 from edgecount.live.site_file import plain_site
 from edgecount.live.watch import Watch
-from tests.live.clips import BLACK, SCENE, write_clip, write_site
-from tests.live.services import (
+from harness.clips import BLACK, SCENE, write_clip, write_site
+from harness.services import (
     HOST,
     Watcher,
     eventually,

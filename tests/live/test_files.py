@@ -21,7 +21,7 @@ from edgecount.live.outputs.video import VideoOutput
 from edgecount.live.readings import Reading
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.errors import BackendError
-from tests.live.clips import (
+from harness.clips import (
     BLACK,
     SCENE,
     damaged_copy,
@@ -30,7 +30,7 @@ from tests.live.clips import (
     write_mjpeg,
     write_site,
 )
-from tests.live.spoiled_views import cloth, filmed, light_of
+from harness.spoiled_views import cloth, filmed, light_of
 
 READING = Reading(
     time=0, camera="c", source="s", class_name="n", count=1, backend="b", precision="p"

@@ -17,7 +17,7 @@ from edgecount.live.outputs.base import View
 from edgecount.live.readings import Reading
 from edgecount.runtime.errors import SiteError, UsageError
 from edgecount.runtime.results import Result
-from tests.support import ROOT
+from harness import ROOT
 
 MAY_4 = 1_777_852_800
 READING = Reading(time=0, camera="=hall", source="", class_name="people", backend="", precision="")

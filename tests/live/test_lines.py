@@ -5,14 +5,14 @@ import json
 
 import pytest
 
-from edgecount.live.lines import ledger
+from edgecount.analytics.settings import Alert
+from edgecount.live import ledger
 from edgecount.live.readings import AlertState
-from edgecount.live.site import Alert
 from edgecount.runtime.errors import SiteError
-from tests.live.clips import write_site
-from tests.live.services import eventually
+from harness.clips import write_site
+from harness.services import eventually
+from harness.walkers import DOOR, PASSING, path, walking_clip
 from tests.live.test_outputs import STORED_CSV
-from tests.live.walkers import DOOR, PASSING, path, walking_clip
 from tests.support import shared_data
 
 pytestmark = pytest.mark.usefixtures("own_cache")

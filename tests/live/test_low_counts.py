@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from edgecount.runtime.results import MAY_BE_LOW
-from tests.live.clips import BLACK, SCENE, write_clip, write_site
-from tests.live.services import HOST, Watcher, fetch, find_program, free_port
+from harness.clips import BLACK, SCENE, write_clip, write_site
+from harness.services import HOST, Watcher, fetch, find_program, free_port
 
 THRESHOLD = 1e-9
 SIZE = (64, 64)

@@ -8,14 +8,14 @@ from pathlib import Path
 import av
 import pytest
 
-from edgecount.live.frames import Converter, Frame
-from edgecount.live.visibility import VisibilityCheck
-from tests.live.clips import SCENE
+from edgecount.cameras.frames import Converter, Frame
+from edgecount.cameras.visibility import VisibilityCheck
+from harness.clips import SCENE
 
 # Eight decoders come and go, one after another, on threads that stay.
 DECODERS = """
 import resource, sys, threading
-from edgecount.live.memory import release_memory, share_one_heap
+from edgecount.memory import release_memory, share_one_heap
 
 def resident_mb():
     return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() / 2**20

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from tests.live.clips import BLACK, SCENE, write_site
-from tests.live.services import HOST, Subscriber, Watcher, broker, eventually
+from harness.clips import BLACK, SCENE, write_site
+from harness.services import HOST, Subscriber, Watcher, broker, eventually
 
 pytestmark = pytest.mark.needs("mosquitto")
 

@@ -15,8 +15,8 @@ from edgecount.live.readings import Reading
 from edgecount.live.site_file import read_site
 from edgecount.live.watch import Watch
 from edgecount.runtime.errors import SiteError
-from tests.live.clips import SCENE, write_site
-from tests.live.services import Watcher, eventually, fetch, free_port
+from harness.clips import SCENE, write_site
+from harness.services import Watcher, eventually, fetch, free_port
 
 COUNTED = Reading(
     time=1e9, camera="c", source="s", class_name="n", count=1, size=(8, 8), backend="", precision=""

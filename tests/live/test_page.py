@@ -14,9 +14,9 @@ from playwright.sync_api import expect
 
 from edgecount.live.history.database import HEAT_SHAPE, Bucket, Database, Heat, Series
 from edgecount.live.site_file import read_site
-from tests.live.clips import BLACK, write_site
-from tests.live.services import HOST, Watcher, eventually, free_port
-from tests.live.walkers import DOOR, frame_of
+from harness.clips import BLACK, write_site
+from harness.services import HOST, Watcher, eventually, free_port
+from harness.walkers import DOOR, frame_of
 
 pytestmark = [pytest.mark.needs("chromium"), pytest.mark.usefixtures("own_cache")]
 

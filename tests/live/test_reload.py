@@ -8,8 +8,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from edgecount.runtime.bundle import READY, Bundle
-from tests.live.clips import write_site
-from tests.live.services import (
+from harness.clips import write_site
+from harness.services import (
     HOST,
     Subscriber,
     Watcher,
@@ -19,7 +19,7 @@ from tests.live.services import (
     free_port,
     listens,
 )
-from tests.live.walkers import DOOR, frame_of
+from harness.walkers import DOOR, frame_of
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

@@ -12,7 +12,7 @@ from edgecount.live.outputs import base, claim, mqtt
 from edgecount.live.outputs.claim import Claim, Standing
 from edgecount.live.readings import Reading
 from edgecount.live.site import MqttSettings
-from tests.live.services import HOST, Subscriber, broker, eventually
+from harness.services import HOST, Subscriber, broker, eventually
 
 needs_broker = pytest.mark.needs("mosquitto")
 SUBSCRIBE = 0x82

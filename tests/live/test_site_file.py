@@ -3,8 +3,8 @@ import re
 import pytest
 
 from edgecount.live.site_file import read_site
-from tests.live.clips import write_site
-from tests.support import ROOT
+from harness import ROOT
+from harness.clips import write_site
 
 SITE = """
 [bundles.crowd]

@@ -2,8 +2,8 @@ import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.live.clips import write_site
-from tests.live.services import HOST, Watcher, eventually, fetch, free_port
+from harness.clips import write_site
+from harness.services import HOST, Watcher, eventually, fetch, free_port
 
 NAME = '<img src=x onerror="alert(1)"> \\ "door"'
 TOKEN = "a+token/of-some-length="

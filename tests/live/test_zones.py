@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from edgecount.analytics.settings import Alert, Mask, Zone
+from edgecount.analytics.zones import Zones
 from edgecount.live.readings import AlertState, RunningMedian
-from edgecount.live.site import Alert, Mask, Zone
 from edgecount.live.tile_cache import TileCache, thumbnails_of
-from edgecount.live.zones import Zones
 from edgecount.runtime.families.cltr import CltrPipeline
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
 from edgecount.runtime.results import Found, Result

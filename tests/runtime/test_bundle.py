@@ -11,10 +11,10 @@ from edgecount import Counter
 from edgecount.runtime.backends import onnx_runtime
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.parity import self_check
 from edgecount.runtime.errors import ParityError, UsageError
 from edgecount.runtime.manifest import FORMAT
-from edgecount.runtime.parity import self_check
-from tests.support import ROOT
+from harness import ROOT
 
 
 def edit_manifest(bundle, change):

@@ -16,14 +16,14 @@ from msgspec.structs import replace
 from PIL import Image
 
 from edgecount import Counter, EdgecountError, __version__
-from edgecount.runtime import candidates
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.choice import candidates
 from edgecount.runtime.families.base import MAX_CLASSES
 from edgecount.runtime.families.cltr import CltrPipeline
 from edgecount.runtime.manifest import CountedClass
-from edgecount.runtime.scenes import generated_scene
-from tests.support import ROOT
+from harness import ROOT
 
 SCENE = generated_scene((400, 300), seed=7).crop((0, 44, 256, 300))
 RGB = np.asarray(SCENE)

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from edgecount import Counter
-from edgecount.runtime import autotune, selection
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.choice import autotune, selection
 from edgecount.runtime.errors import BackendError, NonFiniteError
 from tests.support import run_in_process_of_its_own
 

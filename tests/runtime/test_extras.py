@@ -7,8 +7,9 @@ import tomli
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from edgecount.runtime import diagnosis, extras
-from tests.support import ROOT
+from edgecount import diagnosis
+from edgecount.runtime import extras
+from harness import ROOT
 
 EXTRAS = tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from edgecount.runtime.files import new_folder
-from tests.support import ROOT
+from harness import ROOT
 
 KILLED_AFTER_RENAMES = """
 import os, pathlib, sys

@@ -17,9 +17,9 @@ from edgecount.benchmark.latency import BenchOptions, compare_latency
 from edgecount.models.checkpoint import load_checkpoint
 from edgecount.runtime.backends.tensorrt import TensorRtBackend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.parity import self_check
 from edgecount.runtime.errors import BackendError
 from edgecount.runtime.images import read_picture
-from edgecount.runtime.parity import self_check
 from tests.stand_ins.cuda import CudaStandIn
 from tests.stand_ins.tensorrt import make_tensorrt
 from tests.support import GOLDEN, linked_copy

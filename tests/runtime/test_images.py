@@ -6,9 +6,9 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps, PngImagePlugin
 
+from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import PictureError
 from edgecount.runtime.images import find_pictures, read_picture, upright_size
-from edgecount.runtime.scenes import generated_scene
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.stack([GREY] * 3, axis=-1)

@@ -10,20 +10,20 @@ from msgspec.structs import replace
 
 from edgecount import Counter
 from edgecount.evaluation.accuracy import select
-from edgecount.evaluation.layouts import Dataset
-from edgecount.evaluation.samples import Sample, with_points
 from edgecount.export.classes import fixed_class
+from edgecount.labels.layouts import Dataset
+from edgecount.labels.samples import Sample, with_points
 from edgecount.models.checkpoint import load_source
 from edgecount.models.torch_backend import TorchBackend
 from edgecount.runtime.bundle import READY, Bundle
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.errors import PictureError, UnknownClassError
 from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.predictor import Predictor
-from edgecount.runtime.scenes import generated_scene
-from edgecount.runtime.selection import open_backend
 from edgecount.training.student.crops import Crop
 from edgecount.training.student.examples import marks_of
-from tests.live.clips import write_clip, write_site
+from harness.clips import write_clip, write_site
 from tests.support import (
     PORTABLE_OPERATORS,
     assert_close,

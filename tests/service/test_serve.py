@@ -1,10 +1,8 @@
-import http.client
 import io
 import json
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -15,13 +13,14 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from edgecount import Counter
-from edgecount.live.site import WebSettings
-from edgecount.live.web.connections import answering, listen
+from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import BackendError
-from edgecount.runtime.scenes import generated_scene
 from edgecount.service.server import Service
-from tests.live.clips import SCENE, jpeg_of
-from tests.live.services import HOST, edgecount_server, eventually, fetch, listens
+from edgecount.web.connections import answering, listen
+from edgecount.web.settings import WebSettings
+from harness.clips import SCENE, jpeg_of
+from harness.services import HOST, edgecount_server, eventually, fetch, listens
+from harness.uploads import begun, post
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -29,27 +28,11 @@ JPEG = jpeg_of(SCENE)
 BODY_BYTES = 1 << 20
 
 
-def post(port, body, query="", **headers):
-    """(status, the answer)."""
-    with closing(http.client.HTTPConnection(HOST, port, timeout=20)) as connection:
-        connection.request("POST", f"/count{query}", body, headers)
-        response = connection.getresponse()
-        return response.status, json.load(response)
-
-
 def form(*files, **fields):
     parts = [f'name="{name}"\r\n\r\n{value}'.encode() for name, value in fields.items()]
     parts += [b'name="picture"; filename="a.jpg"\r\n\r\n' + contents for contents in files]
     body = b"".join(b"--B\r\nContent-Disposition: form-data; " + part + b"\r\n" for part in parts)
     return {"body": body + b"--B--\r\n", "Content-Type": "multipart/form-data; boundary=B"}
-
-
-def begun(port, length, sent=b"", more=""):
-    """A connection that has sent the beginning of an upload."""
-    connection = socket.create_connection((HOST, port), 20)
-    head = f"POST /count HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {length}\r\n{more}\r\n"
-    connection.sendall(head.encode() + sent)
-    return connection
 
 
 def encoded(image, kind):

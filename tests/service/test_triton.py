@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from edgecount import Counter
 from edgecount.runtime.bundle import READY, Bundle
-from edgecount.runtime.scenes import generated_scene
-from tests.live.clips import BLACK, jpeg_of
-from tests.live.services import HOST, Service, eventually, fetch, free_port, listens
+from edgecount.runtime.checks.scenes import generated_scene
+from harness.clips import BLACK, jpeg_of
+from harness.services import HOST, Service, eventually, fetch, free_port, listens
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 from PIL import Image
 
-from edgecount.evaluation.layouts import read_dataset
-from edgecount.evaluation.samples import with_points
+from edgecount.labels.layouts import read_dataset
+from edgecount.labels.samples import with_points
 from edgecount.training.cltr.crops import Augmentation, CropSource
 from edgecount.training.cltr.task import PRESETS
 from edgecount.training.collage import make_collage, read_cutouts

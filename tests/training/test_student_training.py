@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from edgecount import Counter
-from edgecount.evaluation.samples import Sample, with_points
+from edgecount.labels.samples import Sample, with_points
 from edgecount.models.checkpoint import load_checkpoint
+from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import DataError
-from edgecount.runtime.scenes import generated_scene
 from edgecount.training.student.crops import Augmentation, CropSource
 from edgecount.training.student.examples import (
     Example,

@@ -16,7 +16,7 @@ from edgecount.training import loop
 from edgecount.training.cltr import task as cltr
 from edgecount.training.task import Validation
 from edgecount.training.vlcounter import task as vlcounter
-from tests.support import ROOT
+from harness import ROOT
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from edgecount.live.history.database import (
     unpacked,
 )
 from edgecount.runtime.errors import UsageError
-from edgecount.runtime.text import csv_line
+from edgecount.text import csv_line
 
 STEPS = {"minute": MINUTE, "quarter": 15 * MINUTE, "hour": HOUR, "day": DAY}
 MOST_STEPS = 50_000

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageDraw
 
+from edgecount.analytics.settings import Zone
 from edgecount.live.readings import Reading
-from edgecount.live.site import CameraSettings, Zone
+from edgecount.live.site import CameraSettings
 from edgecount.runtime.errors import first_line
 from edgecount.runtime.images import Pixels, as_image
 from edgecount.runtime.results import Result

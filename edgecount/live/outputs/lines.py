@@ -12,7 +12,7 @@ from edgecount.live.outputs.base import QueuedOutput, View
 from edgecount.live.outputs.room import check_room_for_counts
 from edgecount.live.readings import Reading
 from edgecount.runtime.errors import SiteError
-from edgecount.runtime.text import csv_line
+from edgecount.text import csv_line
 
 _FIRST_COLUMNS = (
     *("time", "position", "camera", "class", "status", "reason"),

@@ -7,8 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from edgecount.live.web.board import Board
-from edgecount.live.web.monitoring import Monitoring
-from edgecount.runtime.text import printable
+from edgecount.text import printable
+from edgecount.web.monitoring import Monitoring
 
 
 class Metrics(Monitoring, Collector):

@@ -9,8 +9,6 @@ from PIL import Image
 
 from edgecount.live.outputs.base import View
 from edgecount.live.readings import Reading
-from edgecount.live.site import WebSettings
-from edgecount.live.web.access import guarded_app
 from edgecount.live.web.board import HISTORY_S, Board, Panel
 from edgecount.live.web.history import history_routes
 from edgecount.live.web.metrics import Metrics
@@ -18,6 +16,8 @@ from edgecount.live.web.shapes import SHAPES, checked_toml
 from edgecount.runtime.drawing import as_data_url, as_jpeg, draw_layers
 from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.images import scaled_pixels, size_of
+from edgecount.web.access import guarded_app
+from edgecount.web.settings import WebSettings
 
 _LARGEST_FRAME, _WIDEST_VIEW = (1280, 1280), 1920
 

@@ -12,13 +12,13 @@ from filelock import FileLock
 from edgecount.runtime.backends.cuda import Gpu, find_gpu
 from edgecount.runtime.backends.tensorrt import TensorRtBackend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.parity import Differences, self_check
 from edgecount.runtime.engines.cache import EngineCache
 from edgecount.runtime.engines.compiler import DEFAULT_WORKSPACE, BuildSettings, compile_engine
 from edgecount.runtime.engines.library import Library, find_rtx, find_tensorrt, tensorrt_errors
 from edgecount.runtime.errors import BackendError, ParityError, UsageError
 from edgecount.runtime.files import write_atomically
 from edgecount.runtime.manifest import Graph
-from edgecount.runtime.parity import Differences, self_check
 from edgecount.runtime.progress import SILENT, Progress
 
 _JETSON_CAPABILITIES = ((8, 7), (11, 0))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from edgecount.evaluation.samples import Sample
+from edgecount.labels.samples import Sample
 from edgecount.runtime.errors import TrainingError
 from edgecount.runtime.families.cltr import TILE, CltrPipeline
 from edgecount.runtime.images import read_picture

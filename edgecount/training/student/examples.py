@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
-from edgecount.evaluation.samples import PEOPLE, WORDS_FOR_PEOPLE, Sample
+from edgecount.labels.samples import PEOPLE, WORDS_FOR_PEOPLE, Sample
 from edgecount.runtime.errors import DataError
 
 Marks = NDArray[np.float64]

@@ -8,7 +8,7 @@ from typing import cast
 
 import msgspec
 
-from edgecount.evaluation.samples import PEOPLE
+from edgecount.labels.samples import PEOPLE
 from edgecount.models.family import Weights
 from edgecount.models.student.network import Student
 from edgecount.runtime.families.student import StudentPipeline

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from edgecount.evaluation.metrics import mean_absolute_error
-from edgecount.evaluation.samples import Sample
+from edgecount.labels.samples import Sample
 from edgecount.models.vlcounter.head import Head
 from edgecount.runtime.families.vlcounter import VLCounterPipeline
 from edgecount.runtime.images import read_picture

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from edgecount.evaluation.samples import Sample
+from edgecount.labels.samples import Sample
 from edgecount.runtime.families.windows import WINDOW
 from edgecount.runtime.images import read_picture
 from edgecount.training.augment import Random, empty_picture, vary_colour, vary_sharpness

@@ -1,0 +1,1 @@
+"""Tracks, zones, lines, smoothing and alerts: plain objects that are fed results and times."""

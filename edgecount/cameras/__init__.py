@@ -1,0 +1,1 @@
+"""Sources, their frames and times, the check of the view, and secrets in URLs."""

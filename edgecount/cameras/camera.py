@@ -1,0 +1,157 @@
+"""One reader per source. A live camera offers its newest frame, and a recording every frame."""
+
+import math
+import random
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+import av
+
+from edgecount.cameras.frames import Frame
+from edgecount.cameras.secrets import shown_source
+from edgecount.cameras.settings import SourceSettings
+from edgecount.cameras.sources.source import Source, is_file
+from edgecount.cameras.visibility import VisibilityCheck
+from edgecount.memory import release_memory
+from edgecount.runtime.errors import EdgecountError, SourceError
+
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.25, 2.5
+_START_GRACE_S = 3.0
+_VIEW_CHECK_S = 0.5
+
+
+class Camera:
+    """`changed` guards the offered frame, and is notified when there is a new one."""
+
+    def __init__(self, settings: SourceSettings, changed: threading.Condition) -> None:
+        self.settings = settings
+        self.name = settings.name
+        self.shown_source = shown_source(settings.source)
+        self.is_live = not is_file(settings.source)
+        """A URL counts as live until it turns out to be a recording."""
+        self.frames = self.dropped = self.reconnects = 0
+        self.last_frame: float | None = None
+        """When the newest frame arrived, by the monotonic clock."""
+        self.error: str | None = None
+        self.has_ended = False
+        self._source, self._changed = Source(settings), changed
+        self._view_problem: str | None = None
+        self._may_turn_live = False
+        self._offered: Frame | None = None
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._read, name="camera", daemon=True)
+
+    def start(self) -> None:
+        self._started = time.monotonic()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        with self._changed:
+            self._changed.notify_all()
+
+    def join(self, timeout: float) -> None:
+        self._thread.join(timeout)
+
+    @property
+    def has_frame(self) -> bool:
+        return self._offered is not None
+
+    def take(self) -> Frame:
+        """Call with `changed` held, if `has_frame`."""
+        frame, self._offered = self._offered, None
+        assert frame is not None
+        self._changed.notify_all()
+        return frame
+
+    def problem(self, now: float) -> str | None:
+        """Why no count from this live camera can be believed at present."""
+        if now - (self.last_frame or self._started + _START_GRACE_S) > self._source.timeout:
+            return self.error or "no new frames"
+        return self.error or self._view_problem
+
+    def _read(self) -> None:
+        wait = _FIRST_WAIT_S
+        while not self._stopping.is_set():
+            before = self.frames
+            was_open = self._connect()
+            if self.is_live:
+                self._offer(None)
+            else:
+                with self._changed:
+                    self.has_ended = True
+                    self._changed.notify_all()
+                if not self._may_turn_live:
+                    return
+            if was_open:
+                release_memory()
+            wait = _FIRST_WAIT_S if self.frames > before else min(2 * wait, _LONGEST_WAIT_S)
+            # Cameras that fell together should not all knock at once.
+            time.sleep(wait * random.uniform(0.7, 1))
+            self.reconnects += 1
+
+    def _connect(self) -> bool:
+        """Reads for as long as one connection lasts. Returns whether there was one."""
+        was_open = False
+        try:
+            with self._source.connect() as feed:
+                was_open = True
+                if not feed.is_recording:
+                    self.is_live, self.has_ended = True, False
+                    self._follow(feed.frames)
+                elif self.frames:
+                    # As a playlist that has been closed: it has been counted.
+                    raise SourceError("the stream ended")
+                else:
+                    self.is_live, self.error = False, None
+                    self._may_turn_live = feed.may_turn_live
+                    self._play(feed.frames)
+        except Exception as error:  # Whatever a camera does, it is tried again.
+            if not self.has_ended:
+                self.error = _describe(error)
+        return was_open
+
+    def _follow(self, frames: Iterable[Frame]) -> None:
+        visibility, checked = VisibilityCheck(plain_view=self.settings.plain_view), -math.inf
+        for frame in frames:
+            if self._stopping.is_set():
+                return
+            # Here as well as before counting, since the camera's turn may be far off.
+            if frame.arrived - checked >= _VIEW_CHECK_S:
+                checked, self._view_problem = frame.arrived, visibility.problem(frame.video)
+            self.frames += 1
+            self.last_frame, self.error = frame.arrived, None
+            self._offer(None if self._view_problem else frame)
+
+    def _play(self, frames: Iterable[Frame]) -> None:
+        last_tick = -1
+        for index, frame in enumerate(frames):
+            rate = self.settings.rate
+            tick = math.floor(frame.clock * rate + 1e-6) if rate else index
+            if tick == last_tick:
+                continue
+            last_tick = tick
+            with self._changed:
+                self._changed.wait_for(lambda: not self.has_frame or self._stopping.is_set())
+            if self._stopping.is_set():
+                return
+            self.frames += 1
+            self.last_frame = time.monotonic()
+            self._offer(replace(frame, arrived=self.last_frame))
+
+    def _offer(self, frame: Frame | None) -> None:
+        with self._changed:
+            self.dropped += self._offered is not None
+            self._offered = frame
+            self._changed.notify_all()
+
+
+def _describe(error: Exception) -> str:
+    """Only our own messages and stock phrases, since any other may quote the URL."""
+    if isinstance(error, av.ExitError):
+        return "no answer in time"
+    if isinstance(error, EdgecountError):
+        return str(error)
+    return getattr(error, "strerror", None) or type(error).__name__

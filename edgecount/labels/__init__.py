@@ -1,0 +1,1 @@
+"""Labelled pictures: reading their layouts, writing suggestions, and recognising their files."""

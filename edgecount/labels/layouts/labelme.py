@@ -1,0 +1,71 @@
+"""LabelMe: one JSON file per picture. The reader returns {} for any other layout."""
+
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import msgspec
+
+from edgecount.labels.layouts.collecting import Collection, Shape, shape_samples
+from edgecount.labels.layouts.reading import (
+    check_size,
+    first_picture,
+    json_files,
+    read_json,
+    reading,
+    split_of,
+)
+from edgecount.labels.samples import Splits
+
+
+class _Shape(msgspec.Struct):
+    label: str
+    points: list[tuple[float, float]]
+    shape_type: str | None = None
+    group_id: int | str | None = None
+
+
+class _LabelMe(msgspec.Struct, rename="camel"):
+    image_path: str
+    shapes: list[dict[str, Any]]
+    image_width: int | None = None
+    image_height: int | None = None
+
+
+def read_labelme(root: Path) -> Splits:
+    found = Collection()
+    for labels, picture, shapes in labelme_files(root):
+        with reading(labels):
+            samples = shape_samples(picture, map(as_shape, shapes))
+        found.add(labels, split_of(labels.parent, root), samples)
+    return found.splits
+
+
+def labelme_files(root: Path) -> Iterator[tuple[Path, Path, list[dict[str, Any]]]]:
+    """Each file, with what `read_file` gives."""
+    for labels in json_files(root, {"shapes", "imagePath"}):
+        yield labels, *read_file(labels)
+
+
+def read_file(labels: Path) -> tuple[Path, list[dict[str, Any]]]:
+    """Its picture, and its shapes as they are written, but a list of points as single ones."""
+    entry = read_json(labels, _LabelMe)
+    # The path is the one from when it was drawn; both files may have been moved or renamed.
+    given = PureWindowsPath(entry.image_path)
+    with reading(labels):
+        picture = first_picture(labels, [entry.image_path, labels.stem + given.suffix, given.name])
+        check_size(picture, (entry.image_width, entry.image_height))
+        return picture, [single for shape in entry.shapes for single in _singly(shape)]
+
+
+def as_shape(written: dict[str, Any]) -> Shape:
+    shape = msgspec.convert(written, _Shape, strict=False)
+    # A circle is stored as its centre and one point of its rim.
+    outline = shape.points[: 1 if shape.shape_type == "circle" else None]
+    return Shape(shape.label, outline, shape.group_id)
+
+
+def _singly(shape: dict[str, Any]) -> list[dict[str, Any]]:
+    if shape.get("shape_type") != "points":
+        return [shape]
+    return [shape | {"shape_type": "point", "points": [point]} for point in shape["points"]]

@@ -1,1 +1,0 @@
-"""Following points from frame to frame, and totalling those that cross a line."""

@@ -1,0 +1,1 @@
+"""Whether a graph or an engine gives the answers that it should."""

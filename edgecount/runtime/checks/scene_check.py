@@ -1,0 +1,61 @@
+"""Export can only emulate a device, so the device must show that a graph drifts no further."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from edgecount.runtime.backends.base import Backend
+from edgecount.runtime.bundle import Reference
+from edgecount.runtime.checks.parity import FP16_LIMIT, LEAST_OBJECTS
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.errors import ParityError
+from edgecount.runtime.manifest import CountedClass, Graph, Shortcuts, fixed_classes
+from edgecount.runtime.predictor import Predictor
+
+_SIZE, _SEEDS = (768, 512), (400, 401)
+# A device rounds in another order than export's emulation, and so errs elsewhere by as much.
+_DRIFT_FACTOR = 1.5
+
+
+class SceneCheck:
+    """Compares graphs with the exact one on generated scenes, each time on the same tiles.
+
+    Another tiling is computed alike everywhere, and its own drift would only hide a fault.
+    """
+
+    def __init__(self, exact: Predictor, reference: Reference, each: Iterable[Shortcuts]) -> None:
+        """The exact backend may be closed afterwards."""
+        self._pipeline = exact.pipeline.without_competition()
+        self._classes = fixed_classes(self._pipeline.fixed_classes) or _texts_of(reference)
+        tilings = {str(shortcuts.tiling): shortcuts for shortcuts in each}
+        self._exact = {key: self._counts(exact.backend, how) for key, how in tilings.items()}
+
+    def drift(self, backend: Backend, shortcuts: Shortcuts) -> float:
+        exact = self._exact[str(shortcuts.tiling)]
+        change = np.abs(self._counts(backend, shortcuts) - exact).sum()
+        return float(change / max(np.abs(exact).sum(), LEAST_OBJECTS))
+
+    def require_as_at_export(self, backend: Backend, graph: Graph) -> None:
+        if graph.scene_drift is None:
+            # Formats 1 and 2 have no such figure, and their budget holds for real pictures only.
+            allowed = self._pipeline.tolerances["int8"]["count_share"]
+        else:
+            allowed = _DRIFT_FACTOR * graph.scene_drift + FP16_LIMIT
+        if (found := self.drift(backend, graph.shortcuts)) > allowed:
+            raise ParityError(
+                f"on generated scenes it drifts by {found:.1%} here (allowed: {allowed:.1%})"
+            )
+
+    def _counts(self, backend: Backend, shortcuts: Shortcuts) -> np.ndarray:
+        # A backend that was opened from a bundle brings its tiling along.
+        tiling = {} if backend.shortcuts.tiling else shortcuts.tiling
+        predictor = Predictor(self._pipeline.with_tiling(tiling), self._classes, backend)
+        scenes = (generated_scene(_SIZE, seed) for seed in _SEEDS)
+        return np.array([result.count for scene in scenes for result in predictor.count(scene)])
+
+
+def _texts_of(reference: Reference) -> list[CountedClass]:
+    """They include what the scenes show, of which the user's classes may find nothing."""
+    texts = reference.inputs["text"]
+    firsts = texts.reshape(len(texts), -1, texts.shape[-1])[:, 0].astype("<f4")
+    return [CountedClass(str(row), "", [], text.tobytes()) for row, text in enumerate(firsts)]

@@ -1,0 +1,1 @@
+"""Which backend and which graph run a bundle on this machine."""

@@ -1,0 +1,1 @@
+"""The one HTTP server, with its token, health, metrics and page styles."""
