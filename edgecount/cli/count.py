@@ -25,6 +25,7 @@ from edgecount.cli.terminal import (
 from edgecount.labels.suggestions import Suggestions
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.counter import Counter
+from edgecount.runtime.counting import started_ahead
 from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import NonFiniteError, PictureError, UsageError
 from edgecount.runtime.files import replacing
@@ -78,16 +79,16 @@ def count(
         is_coco = output_format is CountFormat.coco
         printer = _CocoPrinter(names, inputs) if is_coco else _Printer(output_format)
         try:
-            prepared = counter.prepare_ahead(paths)
-            for path, tiles in zip(PROGRESS.track("Counting", paths), prepared, strict=True):
+            started = started_ahead(lambda path: counter.predictor.start(path, names), paths)
+            for path, counting in zip(PROGRESS.track("Counting", paths), started, strict=True):
                 try:
                     drawing = Drawing()
-                    for result in counter.results(tiles.result(), names):
+                    for result in counting.result().results():
                         printer.add(path, result)
                         if drawings:
                             drawing.add(result)
                     if drawings:
-                        drawn = drawing.over(as_image(tiles.result().picture))
+                        drawn = drawing.over(as_image(counting.result().tiles.picture))
                         drawings.write(path, "all" if names[1:] else names[0], drawn)
                 except (PictureError, NonFiniteError) as error:
                     report_error(f"{path}: {str(error).removeprefix(f'{path}: ')}")

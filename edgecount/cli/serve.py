@@ -39,7 +39,7 @@ def serve(
         running.enter_context(on_signals(lambda number, _: signals.append(number)))
         page = running.enter_context(serving(service.app(web), web, service.capacity))
         notify(f"Send pictures to {page}count, or open {page} in a browser.")
-        while not (signals or service.queue.failure):
+        while not (signals or service.failure):
             time.sleep(0.1)
-    if service.queue.failure:
-        raise service.queue.failure
+    if service.failure:
+        raise service.failure

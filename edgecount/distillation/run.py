@@ -134,7 +134,8 @@ def _largest_height(teacher: Counter, frames: list[Path]) -> int:
     """The rows at which the teacher counts the most common size, if a student can use as many."""
     sizes = {path: upright_size(path) for path in frames}
     size = statistics.mode(sizes.values())
-    height = teacher.prepare(next(p for p in frames if sizes[p] == size)).resized_size[1]
+    frame = read_picture(next(path for path in frames if sizes[path] == size))
+    height = teacher.predictor.prepare(frame).resized_size[1]
     return StudentPipeline(working_height=height).working_size(size)[1]
 
 

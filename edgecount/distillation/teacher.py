@@ -64,7 +64,7 @@ class Teacher:
         margin = round(view.margin * image.height)
         seen = ImageOps.mirror(image) if view.is_mirrored else image
         seen = ImageOps.expand(seen, (0, 0, margin, margin))
-        results = list(self._counter.results(self._counter.prepare(seen), self._classes))
+        results = list(self._counter.predictor.start(seen, self._classes).results())
         marks = np.concatenate([_marks(r, self._classes.index(r.class_name)) for r in results])
         marks = marks[(marks[:, :2] < image.size).all(axis=1)]
         if view.is_mirrored:

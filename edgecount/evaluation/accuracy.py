@@ -24,6 +24,7 @@ from edgecount.labels.samples import (
 )
 from edgecount.runtime.bundle import Bundle, matching_class
 from edgecount.runtime.counter import Counter
+from edgecount.runtime.counting import started_ahead
 from edgecount.runtime.errors import DataError, UnknownClassError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.files import replacing
@@ -162,9 +163,13 @@ def evaluate(
     by_picture: dict[Path, dict[str, Sample]] = defaultdict(dict)
     for sample in selection.samples:
         by_picture[sample.path][counter.bundle.find_class(sample.name).name] = sample
-    scored, located, prepared = [], [], counter.prepare_ahead(by_picture)
-    for path, tiles in zip(progress.track("Counting", list(by_picture)), prepared, strict=True):
-        for result in counter.results(tiles.result(), by_picture[path]):
+    scored = []
+    located = []
+    started = started_ahead(
+        lambda path: counter.predictor.start(path, by_picture[path]), by_picture
+    )
+    for path, counting in zip(progress.track("Counting", list(by_picture)), started, strict=True):
+        for result in counting.result().results():
             sample, name = by_picture[path][result.class_name], result.class_name
             true = true_count(pipeline, sample, (result.width, result.height))
             scored.append(

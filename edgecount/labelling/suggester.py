@@ -41,7 +41,7 @@ class Suggester:
             return []
         return [
             Mark(min(max(x, 0), r.width), min(max(y, 0), r.height), self._names[r.class_name])
-            for r in self._counter.results(self._counter.prepare(picture), self._names)
+            for r in self._counter.predictor.start(picture, self._names).results()
             for x, y, _ in r.locate().tolist()
         ]
 

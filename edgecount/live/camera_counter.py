@@ -104,7 +104,7 @@ class CameraCounter:
         thumbnails = thumbnails_of(tiles) if self.settings.reuse else None
         needed, started = self._zones.needed_tiles(tiles), {}
         if runs_all_tiles(needed, thumbnails):
-            started[self.passes[0]] = self._predictor.start(self.passes[0], tiles.inputs)
+            started[self.passes[0]] = partial(self._predictor.infer, self.passes[0], tiles.inputs)
         return Prepared(tiles, needed, thumbnails, started)
 
     def count(self, frame: Frame, prepared: Prepared, one_pass: Pass) -> list[Zoned]:

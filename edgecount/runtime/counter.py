@@ -1,25 +1,21 @@
 """The runtime's public face: open a bundle, count pictures."""
 
-import ctypes
-import logging
 import os
-import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 
 import numpy as np
 
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.choice.selection import graphs_for, open_backend
-from edgecount.runtime.errors import BackendError, PictureError
-from edgecount.runtime.families.base import Overrides, Pipeline, Tiles
-from edgecount.runtime.images import Picture, is_picture, read_pixels
-from edgecount.runtime.predictor import Predictor
+from edgecount.runtime.counting import Counting, ScheduledPredictor, started_ahead
+from edgecount.runtime.errors import PictureError
+from edgecount.runtime.families.base import Overrides
+from edgecount.runtime.images import Picture, is_picture
 from edgecount.runtime.progress import SILENT, Progress
-from edgecount.runtime.results import MAY_BE_LOW, Result
-
-_log = logging.getLogger(__name__)
+from edgecount.runtime.results import Result
+from edgecount.runtime.scheduler import Scheduler
 
 
 class Counter:
@@ -47,11 +43,12 @@ class Counter:
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
         pipeline = self.bundle.manifest.pipeline.adjusted(Overrides(threshold, max_side, scale))
         usable = graphs_for(self.bundle, [pipeline], precision)
-        self._backend = open_backend(usable, backend, precision, progress)
-        self._predictor = Predictor(pipeline, self.bundle.manifest.classes, self._backend)
-        self._turn = threading.Lock()
-        self._refusal: str | None = None
-        _OPEN.add(self)
+        scheduler = Scheduler(open_backend(usable, backend, precision, progress))
+        self._backend = scheduler.backend
+        self.predictor = ScheduledPredictor(pipeline, self.bundle.manifest.classes, scheduler)
+        """For edgecount's own commands; not part of the documented interface."""
+        # The scheduler's threads would keep a forgotten counter's memory for ever.
+        weakref.finalize(self, scheduler.close)
 
     @property
     def classes(self) -> list[str]:
@@ -79,12 +76,12 @@ class Counter:
     ) -> Result:
         """`class_name` may be left out if the bundle has one class."""
         name = self.bundle.find_class(class_name).name
-        (result,) = self.results(self.prepare(picture, bgr), [name])
+        (result,) = self.predictor.start(picture, [name], bgr).results()
         return result
 
     def count_all(self, picture: Picture, *, bgr: bool = False) -> dict[str, Result]:
         """Every class of the bundle, by its name."""
-        return self._by_name(self.prepare(picture, bgr))
+        return self._by_name(self.predictor.start(picture, bgr=bgr))
 
     def count_many(
         self, pictures: Iterable[Picture], *, bgr: bool = False
@@ -92,66 +89,16 @@ class Counter:
         """`count_all` for each, in order. The next picture is read while one is counted."""
         if is_picture(pictures) or not isinstance(pictures, Iterable):
             raise PictureError("count_many takes a list or another iterable of pictures")
-        return (self._by_name(tiles.result()) for tiles in self.prepare_ahead(pictures, bgr))
-
-    @property
-    def pipeline(self) -> Pipeline:
-        """As it counts: with the overrides and any shortcuts."""
-        return self._predictor.pipeline
-
-    def prepare(self, picture: Picture, bgr: bool = False) -> Tiles:
-        """For `results`."""
-        return self._predictor.prepare(read_pixels(picture, bgr=bgr))
-
-    def prepare_ahead(
-        self, pictures: Iterable[Picture], bgr: bool = False
-    ) -> Iterator[Future[Tiles]]:
-        """For `results`: each picture's tiles or its error. A thread works on the next one."""
-        with ThreadPoolExecutor(1, "prepare") as worker:
-            ahead: Future[Tiles] | None = None
-            try:
-                for picture in pictures:
-                    # A camera's loop may fill the same array again while this one is counted.
-                    own = picture.copy() if isinstance(picture, np.ndarray) else picture
-                    current, ahead = ahead, worker.submit(self.prepare, own, bgr)
-                    if current:
-                        yield current
-                    # The caller may close this file when it is asked for the next.
-                    wait([ahead])
-            except Exception:
-                # What the source gave before it failed still counts.
-                if ahead:
-                    yield ahead
-                raise
-            if ahead:
-                yield ahead
-
-    def results(self, tiles: Tiles, names: Iterable[str] | None = None) -> Iterator[Result]:
-        """Pass by pass, so that the results of many classes need not be held at once."""
-        own = None if names is None else [self.bundle.find_class(name).name for name in names]
-        for one_pass in self._predictor.passes(own):
-            with self._turn:
-                if self._refusal:
-                    raise BackendError(self._refusal)
-                results = self._predictor.results(one_pass, tiles)
-            if any(result.may_be_low for result in results):
-                _log.warning(MAY_BE_LOW)
-            yield from results
+        # A camera's loop may fill the same array again while this one is counted.
+        own = (each.copy() if isinstance(each, np.ndarray) else each for each in pictures)
+        started = started_ahead(partial(self.predictor.start, bgr=bgr), own)
+        return (self._by_name(counting.result()) for counting in started)
 
     def close(self) -> None:
-        with self._turn:
-            if not self._refusal:
-                self._refusal = "this Counter is closed"
-                self._backend.close()
+        self.predictor.scheduler.close()
 
-    def _by_name(self, tiles: Tiles) -> dict[str, Result]:
-        return {result.class_name: result for result in self.results(tiles)}
-
-    def _disown(self) -> None:
-        """After a fork the backend's threads and its GPU are gone: even freeing it would hang."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._backend))
-        self._turn = threading.Lock()
-        self._refusal = "a Counter does not work after a fork; create one in each process"
+    def _by_name(self, counting: Counting) -> dict[str, Result]:
+        return {result.class_name: result for result in counting.results()}
 
     def __str__(self) -> str:
         return str(self._backend)
@@ -161,15 +108,3 @@ class Counter:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-_OPEN: "weakref.WeakSet[Counter]" = weakref.WeakSet()
-
-
-def _disown_all() -> None:
-    for counter in _OPEN:
-        counter._disown()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)

@@ -1,6 +1,6 @@
 """The path of a frame: prepare on the host, infer on a backend, decode on the host."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from functools import cached_property, partial
 
@@ -14,10 +14,7 @@ from edgecount.runtime.results import Result
 
 
 class Predictor:
-    """All counting goes through one. The backend belongs to the caller, and may be shared.
-
-    Any thread may `prepare` and `start` while one other runs `infer` and `decode`.
-    """
+    """All counting goes through one. The backend belongs to the caller, and may be shared."""
 
     def __init__(self, pipeline: Pipeline, classes: list[CountedClass], backend: Backend) -> None:
         """`classes` are all of the bundle's, since those not asked for may compete."""
@@ -51,15 +48,12 @@ class Predictor:
         """`inputs` are those of a picture's tiles, or of some of them."""
         return self.backend.run(one_pass.joined_with(inputs))
 
-    def start(self, one_pass: Pass, inputs: Tensors) -> Callable[[], Tensors]:
-        """`infer` in two halves, so that a GPU works while the host decodes an earlier picture."""
-        return self.backend.start(one_pass.joined_with(inputs))
-
     def decode(
         self, one_pass: Pass, tiles: Tiles, outputs: Tensors, *, may_look_again: bool = True
     ) -> list[Result]:
         """A family may run the graph again, on a part of the picture that needs a closer look."""
-        run, results = partial(self.infer, one_pass) if may_look_again else None, []
+        run = partial(self.infer, one_pass) if may_look_again else None
+        results = []
         for number, slot in one_pass.slots.items():
             counted = self.classes[number]
             found = self.pipeline.decode(tiles, outputs, slot, run).scaled(counted.count_scale)

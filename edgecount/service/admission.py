@@ -42,7 +42,7 @@ def admitted_pixels(counter: Counter, contents: bytes) -> int:
         if size[0] * size[1] > MOST_PIXELS:
             raise PictureError(f"{size[0]}x{size[1]} pixels is past the limit of {MOST_PIXELS:,}")
         for either_way_up in (size, size[::-1]):
-            check_tile_count(counter.pipeline, either_way_up, _MOST_TILES)
+            check_tile_count(counter.predictor.pipeline, either_way_up, _MOST_TILES)
     except UndecodableError:
         raise
     except PictureError as error:

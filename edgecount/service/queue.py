@@ -12,12 +12,11 @@ from edgecount.memory import release_memory
 from edgecount.runtime.backends.onnx_runtime import usable_cores
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.drawing import as_data_url
-from edgecount.runtime.errors import BackendError, EdgecountError, NonFiniteError
+from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.images import as_image
 from edgecount.runtime.results import Drawing
 from edgecount.web.monitoring import Monitoring
 
-_STALL_S = 120.0
 # Such a picture takes hundreds of megabytes, so only one is decoded at a time.
 _LARGE_PIXELS = 16_000_000
 _LARGEST_DRAWING = (1920, 1920)
@@ -43,26 +42,18 @@ class Queue:
 
     def __init__(self, places: int, monitoring: Monitoring) -> None:
         self.places, self._observe = places, monitoring.observe
-        self.failure: BackendError | None = None
-        """After a GPU's error only a new process can be trusted."""
         self._workers = ThreadPoolExecutor(min(max(usable_cores() // 2, 2), 4), "count")
         self._lock, self._large = threading.Lock(), threading.Lock()
-        self._taken, self._last_progress = 0, 0.0
+        self._taken = 0
 
     def __len__(self) -> int:
         return self._taken
-
-    @property
-    def has_stalled(self) -> bool:
-        return bool(self._taken) and time.monotonic() - self._last_progress > _STALL_S
 
     def answer(self, job: Job) -> dict[str, Any]:
         """Waits for its turn, or raises at once."""
         with self._lock:
             if self._taken >= self.places:
                 raise BusyError("the queue is full; try again")
-            if not self._taken:
-                self._last_progress = time.monotonic()
             self._taken += 1
         try:
             return self._workers.submit(self._work, job, time.monotonic()).result()
@@ -75,28 +66,24 @@ class Queue:
         is_large = job.pixels > _LARGE_PIXELS
         try:
             with self._large if is_large else nullcontext():
-                if job.is_abandoned() or self.failure:
+                if job.is_abandoned() or job.counter.predictor.scheduler.failure:
                     raise BusyError("it was not counted; try again")
                 return self._count(job)
-        except BackendError as error:
-            self.failure = self.failure or (None if isinstance(error, NonFiniteError) else error)
-            raise
         finally:
-            self._last_progress = time.monotonic()
             if is_large:
                 release_memory()
 
     def _count(self, job: Job) -> dict[str, Any]:
         started, lines, drawing = time.monotonic(), [], Drawing()
-        tiles = job.counter.prepare(job.contents)
+        counting = job.counter.predictor.start(job.contents, dict.fromkeys(job.classes))
         self._observe("prepare", (prepared := time.monotonic()) - started)
-        for result in job.counter.results(tiles, dict.fromkeys(job.classes)):
+        for result in counting.results():
             lines.append({"source": job.source, **result.to_dict()})
             if job.draws:
                 drawing.add(result)
         self._observe("count", time.monotonic() - prepared)
         answer: dict[str, Any] = {"results": lines, "model": job.counter.bundle.identifier}
         if job.draws:
-            (image := drawing.over(as_image(tiles.picture))).thumbnail(_LARGEST_DRAWING)
+            (image := drawing.over(as_image(counting.tiles.picture))).thumbnail(_LARGEST_DRAWING)
             answer["drawing"] = as_data_url(image)
         return answer

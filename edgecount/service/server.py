@@ -36,6 +36,7 @@ class Service:
     def __init__(self, counters: dict[str, Counter], places: int) -> None:
         """The first of `counters` is the default. `places` is the length of the queue."""
         self._counters, self._monitoring = counters, Monitoring()
+        self._schedulers = [counter.predictor.scheduler for counter in counters.values()]
         self.queue = Queue(places, self._monitoring)
         # With a thread for each place and some more, a refusal waits for nothing.
         self.capacity = Capacity(MOST_BYTES, places + _SPARE_THREADS, _FINISH_S, True)
@@ -50,6 +51,11 @@ class Service:
             models.labels(name, counter.bundle.identifier, counter.backend, counter.precision).set(
                 1
             )
+
+    @property
+    def failure(self) -> BackendError | None:
+        """What has ended the counting for good."""
+        return next((each.failure for each in self._schedulers if each.failure), None)
 
     def app(self, settings: WebSettings) -> Flask:
         app = guarded_app(__name__, settings)
@@ -91,7 +97,7 @@ class Service:
 
     def _health(self) -> tuple[bool, dict[str, Any]]:
         """A full queue is no fault."""
-        is_counting = not (self.queue.failure or self.queue.has_stalled)
+        is_counting = all(scheduler.is_healthy for scheduler in self._schedulers)
         return is_counting, {"counting": is_counting, "queue": len(self.queue)}
 
     def _job(self) -> Job:

@@ -1,6 +1,10 @@
 """The model that Triton's Python backend runs: a `Counter` on the bundle beside `model.py`."""
 
-from dataclasses import replace
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,12 +14,25 @@ from numpy.typing import NDArray
 
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.counter import Counter
-from edgecount.runtime.errors import BackendError, EdgecountError, NonFiniteError, UsageError
+from edgecount.runtime.counting import Counting, started_ahead
+from edgecount.runtime.errors import BackendError, EdgecountError, UsageError
 from edgecount.service.admission import admitted_pixels, wanted_classes
 
 BUNDLE_FOLDER = "bundle"
 
+# A batch of up to this many pixels is prepared all at once, so that its tiles can run together.
+_MOST_PIXELS_AHEAD = 20_000_000
+# Time for the answers that name the failure to leave.
+_LAST_ANSWERS_S = 1.0
+
 _Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class _Row:
+    picture: bytes
+    pixels: int
+    classes: list[str]
 
 
 class CountingModel:
@@ -27,52 +44,48 @@ class CountingModel:
         folder = Path(arguments["model_repository"], arguments["model_version"], BUNDLE_FOLDER)
         # Triton would take a new engine there for a new model.
         self._counter = Counter(replace(Bundle.open(folder), is_read_only=True))
-        self._failure: BackendError | None = None
+        self._scheduler = self._counter.predictor.scheduler
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        """The next picture of a batch is decoded while one is counted. Each request fails alone."""
-        asked = [self._attempt(self._read, request) for request in requests]
-        good = [each for each in asked if not isinstance(each, EdgecountError)]
-        prepared = self._counter.prepare_ahead(picture for rows in good for picture, _ in rows)
+        """Later pictures of a batch are prepared while one is counted. Each request fails alone."""
+        asked = [_attempt(self._read, request) for request in requests]
+        good = [row for rows in asked if not isinstance(rows, EdgecountError) for row in rows]
+        is_small = sum(row.pixels for row in good) <= _MOST_PIXELS_AHEAD
+        started = started_ahead(self._start, good, len(good) if is_small else 1)
         responses = []
         for rows in asked:
             if not isinstance(rows, EdgecountError):
-                counted = [self._attempt(self._count, next(prepared), names) for _, names in rows]
+                counted = [_attempt(self._count, next(started), row.classes) for row in rows]
                 errors = (row for row in counted if isinstance(row, EdgecountError))
                 rows = next(errors, None) or counted
             responses.append(self._response(rows))
+        if self._scheduler.failure:
+            # Older versions of Triton never ask `is_ready`, but notice a process that has ended.
+            threading.Timer(_LAST_ANSWERS_S, os._exit, [1]).start()
         return responses
 
     def is_ready(self) -> bool:
-        """Newer versions of Triton ask."""
-        return self._failure is None
+        return self._scheduler.is_healthy
 
     def finalize(self) -> None:
         self._counter.close()
 
-    def _attempt(self, work: Any, *arguments: Any) -> Any:
-        try:
-            return work(*arguments)
-        except EdgecountError as error:
-            if isinstance(error, BackendError) and not isinstance(error, NonFiniteError):
-                self._failure = error
-            return error
-
-    def _read(self, request: Any) -> list[tuple[bytes, list[str]]]:
-        """Each row's picture and classes."""
+    def _read(self, request: Any) -> list[_Row]:
         pictures = self._triton.get_input_tensor_by_name(request, "picture").as_numpy()[:, 0]
         named = self._triton.get_input_tensor_by_name(request, "classes")
-        rows, lists = [], named.as_numpy() if named else np.zeros((len(pictures), 0))
+        lists = named.as_numpy() if named else np.zeros((len(pictures), 0))
+        rows = []
         for picture, names in zip(pictures, lists, strict=True):
-            admitted_pixels(self._counter, picture)
+            pixels = admitted_pixels(self._counter, picture)
             texts = [name.decode(errors="replace") for name in names]
-            rows.append((picture, wanted_classes(self._counter, texts)))
+            rows.append(_Row(picture, pixels, wanted_classes(self._counter, texts)))
         return rows
 
-    def _count(self, tiles: Any, names: list[str]) -> _Arrays:
-        if self._failure:
-            raise self._failure
-        results = self._counter.results(tiles.result(), dict.fromkeys(names))
+    def _start(self, row: _Row) -> Counting:
+        return self._counter.predictor.start(row.picture, dict.fromkeys(row.classes))
+
+    def _count(self, counting: "Future[Counting]", names: list[str]) -> _Arrays:
+        results = counting.result().results()
         found = {r.class_name: (r.count, r.may_be_low, r.locate()) for r in results}
         counts, may_be_low, points = zip(*map(found.__getitem__, names), strict=True)
         numbered = [np.c_[own, np.full(len(own), number)] for number, own in enumerate(points)]
@@ -102,3 +115,10 @@ class CountingModel:
         tensor = self._triton.Tensor("check", sent)
         if not np.array_equal(np.from_dlpack(tensor), sent):
             raise UsageError(f"this Triton cannot use NumPy {np.__version__}; install 'numpy<2'")
+
+
+def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except EdgecountError as error:
+        return error

@@ -44,13 +44,13 @@ def counter(exported_crowd):
 @pytest.fixture
 def passes(monkeypatch):
     """The number of classes in each run of a graph."""
-    seen, run = [], OnnxRuntimeBackend.run
+    seen, split = [], OnnxRuntimeBackend.split
 
     def spy(self, inputs):
         seen.append(inputs["text"][0].size // 512)
-        return run(self, inputs)
+        return split(self, inputs)
 
-    monkeypatch.setattr(OnnxRuntimeBackend, "run", spy)
+    monkeypatch.setattr(OnnxRuntimeBackend, "split", spy)
     return seen
 
 
@@ -199,7 +199,7 @@ def test_a_read_only_bundle_counts_for_an_account_without_a_home(crowd, monkeypa
 def test_the_next_picture_is_prepared_while_one_is_counted(
     edgecount, counter, tmp_path, monkeypatch, caller
 ):
-    cuts, cut, run = threading.Semaphore(0), CltrPipeline.cut, OnnxRuntimeBackend.run
+    cuts, cut, run = threading.Semaphore(0), CltrPipeline.cut, OnnxRuntimeBackend.run_batch
     waited = []
 
     def run_after_two_cuts(self, inputs):
@@ -207,7 +207,7 @@ def test_the_next_picture_is_prepared_while_one_is_counted(
         return run(self, inputs)
 
     monkeypatch.setattr(CltrPipeline, "cut", lambda *a: cuts.release() or cut(*a))
-    monkeypatch.setattr(OnnxRuntimeBackend, "run", run_after_two_cuts)
+    monkeypatch.setattr(OnnxRuntimeBackend, "run_batch", run_after_two_cuts)
     for name in "ab":
         SCENE.save(tmp_path / f"{name}.png")
     if caller == "count":

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -20,6 +19,7 @@ from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.parity import self_check
 from edgecount.runtime.errors import BackendError
 from edgecount.runtime.images import read_picture
+from edgecount.runtime.scheduler import Scheduler
 from tests.stand_ins.cuda import CudaStandIn
 from tests.stand_ins.tensorrt import make_tensorrt
 from tests.support import GOLDEN, linked_copy
@@ -120,38 +120,16 @@ def numbered(number, rows=2):
     return {"tiles": tiles, "padding": np.zeros((rows, 1), np.int32)}
 
 
-def test_started_runs_keep_their_own_outputs_in_any_order(executor):
-    with open_engine(executor, width=100_000)[0] as backend:
-        backend.run(numbered(0))
+def test_submitted_runs_keep_their_own_outputs_in_any_order(executor):
+    with Scheduler(open_engine(executor, width=100_000)[0]) as scheduler:
         rows = (2, 2, 2, 9, 1, 2, 2)
-        started = [backend.start(numbered(number, size)) for number, size in enumerate(rows)]
-        assert (backend.run(numbered(99, 3))["sums"] == 99).all()
+        started = [scheduler.submit(numbered(number, size)) for number, size in enumerate(rows)]
+        assert (scheduler.submit(numbered(99, 3)).result()["sums"] == 99).all()
         for number in (6, 1, 0, 3, 5, 2, 4):
-            assert np.array_equal(
-                started[number]()["sums"], numbered(number, rows[number])["tiles"]
-            )
-        unfinished = backend.start(numbered(7))
+            expected = numbered(number, rows[number])["tiles"]
+            assert np.array_equal(started[number].result()["sums"], expected)
     with pytest.raises(BackendError, match="closed"):
-        unfinished()
-
-
-def test_one_thread_starts_runs_while_another_finishes_them(executor):
-    with open_engine(executor, width=100_000)[0] as backend, ThreadPoolExecutor(1) as starter:
-        started = starter.map(lambda n: backend.start(numbered(n, 1 + n % 3)), range(200))
-        for number, finish in enumerate(started):
-            assert (finish()["sums"] == number).all()
-            assert (backend.run(numbered(255))["sums"] == 255).all()
-
-
-def test_the_next_run_is_on_the_stream_before_the_last_is_waited_for(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda := CudaStandIn())
-    with open_engine(TorchOnStandIn(cuda), width=100_000)[0] as backend:
-        backend.run(numbered(0))
-        cuda.calls.clear()
-        first, _ = backend.start(numbered(1)), backend.start(numbered(2))
-        assert cuda.calls.count("cudaGraphLaunch") == 2
-        assert not any(call.endswith("Synchronize") for call in cuda.calls)
-        assert (first()["sums"] == 1).all() and any(cuda.streams.values())
+        scheduler.submit(numbered(7)).result()
 
 
 @pytest.mark.cuda

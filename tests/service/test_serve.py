@@ -47,7 +47,8 @@ def served(small):
         counters = {"people": Counter("people"), "small": Counter(small)}
         service = Service({name: opened.enter_context(c) for name, c in counters.items()}, places=3)
         state = SimpleNamespace(gate=threading.Event(), runs=[], queue=service.queue, error=None)
-        run = counters["people"]._backend.run
+        backend = counters["people"].predictor.backend
+        run = backend.run_batch
 
         def gated(inputs):
             state.runs.append(state.gate.wait())
@@ -55,7 +56,7 @@ def served(small):
                 raise state.error
             return run(inputs)
 
-        counters["people"]._backend.run = gated
+        backend.run_batch = gated
         state.gate.set()
         state.port = (listener := listen(HOST, 0)).getsockname()[1]
         capacity = replace(service.capacity, body_bytes=BODY_BYTES, finish_s=1)

@@ -1,8 +1,6 @@
 """The contract that every way of running a graph keeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +19,10 @@ class Backend(ABC):
     precision: str
     device: str
     max_batch: int
+    concurrent_runs = 1
+    """How many threads may be in `run_batch` at once, so that their work overlaps."""
+    gains_by_batching = False
+    """Whether rows take less time together than one after another."""
     shortcuts = Shortcuts()
     """Those of its graph, whose tiling a `Predictor` takes over."""
 
@@ -34,20 +36,16 @@ class Backend(ABC):
 
     def run(self, inputs: Tensors) -> Tensors:
         """Run any number of rows in bounded batches; a non-finite output is an error."""
-        batches = [
-            self.run_batch(take_rows(inputs, slice(start, start + self.max_batch)))
-            for start in range(0, len(inputs["tiles"]), self.max_batch)
-        ]
-        return self._finite(join_rows(batches))
+        return self.joined([self.run_batch(batch) for batch in self.split(inputs)])
 
-    def start(self, inputs: Tensors) -> Callable[[], Tensors]:
-        """A function that gives `run`'s outputs. A backend that can begins to work at once.
+    def split(self, inputs: Tensors) -> list[Tensors]:
+        """Into batches for `run_batch`."""
+        starts = range(0, len(inputs["tiles"]), self.max_batch)
+        return [take_rows(inputs, slice(start, start + self.max_batch)) for start in starts]
 
-        One thread may start runs while another runs or finishes others.
-        """
-        return partial(self.run, inputs)
-
-    def _finite(self, outputs: Tensors) -> Tensors:
+    def joined(self, batches: list[Tensors]) -> Tensors:
+        """The outputs for what `split` gave; raises if one is not finite."""
+        outputs = join_rows(batches)
         for name, values in outputs.items():
             if not np.isfinite(values).all():
                 raise NonFiniteError(

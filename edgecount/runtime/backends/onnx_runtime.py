@@ -66,6 +66,7 @@ class OnnxRuntimeBackend(Backend):
         self.device = probe_cuda() if cuda else probe_cpu()
         self.precision = precision
         self.max_batch = max_batch
+        self.gains_by_batching = cuda or workers > 1
         onnxruntime = _library("cpu")
         if cuda:
             # It finds pip's CUDA and cuDNN only when asked, and prints what it misses.

@@ -61,6 +61,8 @@ class _BufferSet:
 
 class TensorRtBackend(Backend):
     name = NAME
+    concurrent_runs = 2
+    gains_by_batching = True
 
     def __init__(self, trt: Any, logger: Any, plan: bytes, precision: str, device: str) -> None:
         """`trt` is the TensorRT module, `logger` its logger, and `plan` a serialised engine."""
@@ -108,14 +110,6 @@ class TensorRtBackend(Backend):
         with self._lock:
             run = self._launch(inputs)
         return self._finish(run)
-
-    def start(self, inputs: Tensors) -> Callable[[], Tensors]:
-        with self._lock:
-            # Setting up for new shapes waits for the GPU, which is for the thread that finishes.
-            if self._input_shapes(inputs) not in self._bindings:
-                return super().start(inputs)
-            run = self._launch(inputs)
-        return lambda: self._finite(self._finish(run))
 
     def _launch(self, inputs: Tensors) -> _Run:
         self._require_open()
