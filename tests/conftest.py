@@ -14,6 +14,7 @@ from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
 from edgecount.models.vlcounter.network import VLCounter, VLCounterConfig
+from edgecount.runtime.backends.onnx_runtime import disable_telemetry
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.choice import selection
 from edgecount.runtime.engines import loader
@@ -31,6 +32,8 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Parallel workers get cores of their own, or their libraries' threads would fight."""
+    # Some tests import ONNX Runtime themselves.
+    disable_telemetry()
     if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
         cores, workers = sorted(os.sched_getaffinity(0)), worker["workercount"]
         own = cores[int(worker["workerid"][2:]) :: workers] or cores

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 
 from harness import ROOT
@@ -32,11 +33,24 @@ def assert_close(actual, expected, tolerance):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
 
 
-def shared_data(name):
-    """Real data that may not be part of the repository; EDGECOUNT_DATA says where it is."""
-    path = Path(os.environ.get("EDGECOUNT_DATA", ROOT.parent / "shared" / "data")) / name
-    if not path.exists():
-        pytest.skip(f"needs the data set {name}; set EDGECOUNT_DATA to the folder that holds it")
+def shared_data(name, shared=ROOT.parent / "shared"):
+    """Real data that may not be part of the repository; EDGECOUNT_DATA says where it is.
+
+    Where CI has been given data, a missing set fails the test. Elsewhere the test is skipped.
+    """
+    named = os.environ.get("EDGECOUNT_DATA")
+    path = Path(named or shared / "data") / name
+    if path.exists():
+        return path
+    reason = f"needs the data set {name}; set EDGECOUNT_DATA to the folder that holds it"
+    if os.environ.get("CI") and (named or shared.exists()):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def save_heif(image, path, **options):
+    """Without registering the format with Pillow, which would hide that edgecount does not."""
+    pillow_heif.from_pillow(image).save(path, **options)
     return path
 
 

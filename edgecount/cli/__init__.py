@@ -31,8 +31,10 @@ from edgecount.cli import (
     watch,
 )
 from edgecount.cli.terminal import report_error, say, show_notices
+from edgecount.runtime.backends.onnx_runtime import disable_telemetry
 from edgecount.runtime.errors import EdgecountError, UsageError, first_line
 from edgecount.runtime.extras import EXTRA_OF_MODULE, install_advice
+from edgecount.runtime.images import ignore_pillows_warnings
 
 app = typer.Typer(
     help="Take a counting model from PyTorch to an edge GPU, and check that it counts the same.",
@@ -95,6 +97,9 @@ def _refuse_misplaced_addresses(arguments: Sequence[str]) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 when done, 1 on failure and 2 on wrong usage."""
     show_notices()
+    ignore_pillows_warnings()
+    # Other libraries import ONNX Runtime too, as in an export.
+    disable_telemetry()
     # A name that the terminal's encoding lacks must not cost the result.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -14,6 +14,7 @@ import torch
 from edgecount.calibration.headroom import audited_peaks, keep_unsafe_nodes_in_fp32
 from edgecount.export.forms import DEPLOYMENT_FORMS
 from edgecount.models.checkpoint import Checkpoint
+from edgecount.runtime.backends.onnx_runtime import disable_telemetry
 from edgecount.runtime.bundle import Reference
 from edgecount.runtime.families.base import Pipeline, Tensors, take_rows
 
@@ -64,6 +65,8 @@ def trace(
             dynamo=False,
         )
     graph = gs.import_onnx(onnx.load_from_string(written.getvalue()))
+    # Folding imports ONNX Runtime.
+    disable_telemetry()
     graph.fold_constants().cleanup()
     for output in graph.outputs:
         sizes = enumerate(reference.outputs[output.name].shape)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
-import pillow_heif
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
@@ -65,11 +64,15 @@ _ACCEPTED = (
 _LONGEST_PATH, _LONGEST_REASON = 1000, 200
 _Read = TypeVar("_Read")
 
-pillow_heif.register_heif_opener(thumbnails=False)
-# Pillow warns below our own limit, and about metadata that we do not use. A filter around each
-# call would not be safe on several threads.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+
+def ignore_pillows_warnings() -> None:
+    """It warns below our own limit of pixels, and about metadata that we do not use.
+
+    This holds for the whole process, so only a command may ask for it. A filter around each
+    reading would not be safe on several threads.
+    """
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
 def find_pictures(folder: Path, or_videos: bool = False) -> list[Path]:
@@ -168,15 +171,12 @@ def upright_size(path: Path) -> tuple[int, int]:
 
 
 def stored_size(contents: bytes, formats: Sequence[str]) -> tuple[int, int]:
-    """(width, height) from a picture file's header, if it has one of these of Pillow's formats."""
-    Image.init()
-    return _read(
-        contents, lambda image: image.size, [name for name in formats if name in Image.OPEN]
-    )
+    """(width, height) from a picture file's header, if it has one of these formats."""
+    return _read(contents, lambda image: image.size, formats)
 
 
 def _read(
-    picture: Any, read: Callable[[Image.Image], _Read], formats: list[str] | None = None
+    picture: Any, read: Callable[[Image.Image], _Read], formats: Sequence[str] | None = None
 ) -> _Read:
     try:
         with _opened(picture, formats) as image:
@@ -203,7 +203,7 @@ def _png_bytes(picture: Any) -> bytes:
 
 
 @contextmanager
-def _opened(picture: Any, formats: list[str] | None) -> Iterator[Image.Image]:
+def _opened(picture: Any, formats: Sequence[str] | None) -> Iterator[Image.Image]:
     """An error names a path, and never quotes the contents."""
     is_path = isinstance(picture, str | os.PathLike)
     if is_path and len(str(picture)) > _LONGEST_PATH:
@@ -216,7 +216,8 @@ def _opened(picture: Any, formats: list[str] | None) -> Iterator[Image.Image]:
             yield picture
         else:
             is_bytes = isinstance(picture, bytes | bytearray | memoryview)
-            with Image.open(io.BytesIO(picture) if is_bytes else picture, formats=formats) as image:
+            source = io.BytesIO(picture) if is_bytes else picture
+            with picture_files.open_image(source, formats) as image:
                 yield image
     except Image.DecompressionBombError:
         raise PictureError(f"{name}has more than the limit of {MAX_PIXELS:,} pixels") from None

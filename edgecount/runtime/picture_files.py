@@ -1,12 +1,15 @@
-"""Getting all the pixels out of an opened picture, upright and in 8 bits."""
+"""Opening a picture's file, and getting all its pixels out, upright and in 8 bits."""
 
 import io
+import os
 import zlib
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
+import pillow_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile
 
@@ -31,6 +34,39 @@ _PNG_START = b"\x89PNG\r\n\x1a\n"
 _JPEG_END = b"\xff\xd9"
 # Two different continuations of a JPEG's data. The second has restart markers, to resume at.
 _JPEG_FILLERS = (bytes(64), b"".join(b"\xa5" * 64 + bytes([0xFF, 0xD0 + n]) for n in range(8)) * 2)
+
+
+@contextmanager
+def open_image(
+    source: str | os.PathLike[str] | BinaryIO, formats: Sequence[str] | None = None
+) -> Iterator[Image.Image]:
+    """`Image.open`, which also reads "HEIF" without registering it for the whole process."""
+    with ExitStack() as opened:
+        if isinstance(source, str | os.PathLike):
+            source = opened.enter_context(Path(source).open("rb"))
+        yield opened.enter_context(_identified(_rewound(source), formats))
+
+
+def _rewound(file: BinaryIO) -> BinaryIO:
+    try:
+        file.seek(0)
+    except (AttributeError, io.UnsupportedOperation):
+        return io.BytesIO(file.read())
+    return file
+
+
+def _identified(file: BinaryIO, formats: Sequence[str] | None) -> Image.Image:
+    start = file.read(12)
+    file.seek(0)
+    is_heif = start[4:8] == b"ftyp" and pillow_heif.get_file_mimetype(start).startswith("image/hei")
+    if is_heif and (formats is None or "HEIF" in formats):
+        # An AVIF may begin in the same way.
+        with suppress(SyntaxError):
+            return pillow_heif.HeifImageFile(file)
+    if formats is None:
+        return Image.open(file)
+    Image.init()
+    return Image.open(file, formats=[name for name in formats if name in Image.OPEN])
 
 
 def orientation(image: Image.Image) -> int:

@@ -12,6 +12,7 @@ from edgecount.runtime.errors import DataError, first_line
 from edgecount.runtime.families.windows import WINDOW
 from edgecount.runtime.images import find_pictures
 from edgecount.runtime.manifest import class_key
+from edgecount.runtime.picture_files import open_image
 from edgecount.training.augment import Random, background_picture, plain_picture
 
 SIDE = WINDOW
@@ -50,7 +51,7 @@ def read_cutouts(folder: Path) -> Cutouts:
     cutouts: Cutouts = {}
     for path in find_pictures(folder):
         try:
-            with Image.open(path) as image:
+            with open_image(path) as image:
                 cutout = ImageOps.exif_transpose(image).convert("RGBA")
         except OSError as error:
             raise DataError(f"{path}: {first_line(error)}") from error

@@ -8,6 +8,7 @@ from PIL import ExifTags, Image, ImageChops
 
 from edgecount.cameras.frames import Converter
 from harness.clips import MOVING, SCENE, ffmpeg, frames_from, write_clip
+from tests.support import save_heif
 
 WIDE = SCENE.crop((0, 0, 256, 128))
 pytestmark = pytest.mark.needs("ffmpeg")
@@ -86,7 +87,7 @@ def test_a_still_picture_counts_as_in_count(edgecount, crowd, tmp_path):
     mirrored[ExifTags.Base.Orientation] = 5
     SCENE.transpose(Image.Transpose.TRANSPOSE).save(tmp_path / "mirrored.jpg", exif=mirrored)
     Image.fromarray(np.asarray(SCENE.convert("L"), np.uint16) << 4).save(tmp_path / "12-bits.png")
-    SCENE.save(tmp_path / "tiled.heic", tile_size=128)
+    save_heif(SCENE, tmp_path / "tiled.heic", tile_size=128)
     SCENE.crop((0, 0, 255, 251)).save(tmp_path / "no-suffix", "PNG")
     paths = [path for path in tmp_path.iterdir() if path.is_file()]
 

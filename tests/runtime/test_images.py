@@ -1,4 +1,5 @@
 import io
+import os
 from contextlib import suppress
 
 import numpy as np
@@ -8,10 +9,18 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import PictureError
-from edgecount.runtime.images import find_pictures, read_picture, upright_size
+from edgecount.runtime.images import find_pictures, read_picture, stored_size, upright_size
+from tests.support import save_heif
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.stack([GREY] * 3, axis=-1)
+
+
+def save(image, path, format, **options):
+    if format == "HEIF":
+        save_heif(image, path, **options)
+    else:
+        image.save(path, format, **options)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -58,7 +67,7 @@ def test_formats_are_told_by_their_contents_and_come_upright(tmp_path, name, opt
     upright, exif = generated_scene((96, 64), seed=1), Image.Exif()
     exif[274] = 6
     stored = upright if options["format"] == "BMP" else upright.transpose(Image.Transpose.ROTATE_90)
-    stored.save(tmp_path / name, exif=exif.tobytes(), **options)
+    save(stored, tmp_path / name, exif=exif.tobytes(), **options)
     assert find_pictures(tmp_path) == [tmp_path / name] and upright_size(tmp_path / name) == (
         96,
         64,
@@ -66,11 +75,25 @@ def test_formats_are_told_by_their_contents_and_come_upright(tmp_path, name, opt
     assert np.abs(np.asarray(read_picture(tmp_path / name), int) - upright).mean() < 5
 
 
+def test_a_heif_is_read_from_bytes_and_pipes_and_only_where_it_is_allowed(tmp_path):
+    path = save_heif(generated_scene((96, 64), seed=1), tmp_path / "a.heic")
+    contents = path.read_bytes()
+    reading, writing = os.pipe()
+    os.write(writing, contents)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        for picture in (contents, pipe):
+            assert np.array_equal(read_picture(picture), read_picture(path))
+    assert stored_size(contents, ["JPEG", "HEIF"]) == (96, 64)
+    with pytest.raises(PictureError, match="not a picture"):
+        stored_size(contents, ["JPEG"])
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF"])
 def test_damage_anywhere_gives_a_picture_or_a_message(tmp_path, kind):
     exif, random = Image.Exif(), np.random.default_rng(0)
     exif[274] = 6
-    generated_scene((48, 32), seed=1).save(path := tmp_path / "a", kind, exif=exif.tobytes())
+    save(generated_scene((48, 32), seed=1), path := tmp_path / "a", kind, exif=exif.tobytes())
     whole, refusals = np.fromfile(path, np.uint8), 0
     for attempt in range(40):
         damaged = whole[: random.integers(1, len(whole))].copy() if attempt % 2 else whole.copy()

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from tests.stand_ins.binding_names import Bindings
 
@@ -55,6 +54,9 @@ class OnnxExecutor:
         self.is_capturing = cuda.is_capturing
 
     def load(self, graph):
+        # Not before the tests' set-up has switched its telemetry off.
+        import onnxruntime
+
         return onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
 
     def enqueue(self, stream, session, inputs, outputs, fault, misread):

@@ -8,12 +8,12 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
-from PIL import Image
 
 from edgecount.cameras.frames import Frame
 from edgecount.cameras.sources.decoder import Decoder, Packet, all_packets
 from edgecount.runtime.errors import SourceError
 from edgecount.runtime.images import PICTURE_SUFFIXES, read_picture
+from edgecount.runtime.picture_files import open_image
 
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 # The others state no length, or FFmpeg itself tells when it is not reached.
@@ -26,7 +26,7 @@ _UNKNOWN_AVI_FRAMES = 1 << 30
 def is_still(path: Path) -> bool:
     """Whether it is a picture, which is read as `count` reads it, and no animation or video."""
     try:
-        with Image.open(path) as image:
+        with open_image(path) as image:
             if image.format in ("GIF", "PNG", "WEBP", "AVIF"):
                 return not getattr(image, "is_animated", False)
             return image.format != "MPEG" and path.suffix.lower() not in (".mjpeg", ".mjpg")

@@ -37,8 +37,13 @@ _PRINT_PROVIDERS = (
     "print(*onnxruntime.get_available_providers())"
 )
 
-# Its Linux wheels report to Microsoft from a thread that also hangs a forked process at its exit.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+def disable_telemetry() -> None:
+    """Its Linux wheels report to Microsoft, from a thread that also hangs a forked process.
+
+    Only this variable keeps that thread from starting, and only if it is set before the import.
+    """
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def probe_cpu() -> str:
@@ -132,6 +137,7 @@ def open_on_cpu(graph: Path, precision: str, max_batch: int) -> OnnxRuntimeBacke
 
 
 def _library(extra: str) -> Any:
+    disable_telemetry()
     return import_optional("onnxruntime", "ONNX Runtime", install_advice(extra))
 
 
@@ -154,5 +160,6 @@ def _providers(extra: str) -> list[str]:
 
 @cache
 def _import_in_child() -> "subprocess.CompletedProcess[str]":
+    disable_telemetry()
     command = [sys.executable, "-c", _PRINT_PROVIDERS, *sys.path]
     return subprocess.run(command, capture_output=True, text=True, errors="replace")

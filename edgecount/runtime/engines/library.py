@@ -13,7 +13,6 @@ from edgecount.runtime.hardware import is_jetson
 
 POLYGRAPHY_LOG = logging.getLogger("Polygraphy")
 """Where Polygraphy's and TensorRT's own messages go, instead of standard output."""
-POLYGRAPHY_LOG.addHandler(logging.NullHandler())
 
 _OLDEST = (10, 3)
 # TensorRT-RTX logs this about the missing driver whatever else went wrong.
@@ -39,6 +38,8 @@ class Library:
         logger = import_module("polygraphy.logger").G_LOGGER
         logger.use_python_logging_system = True
         logger.colors = logger.letter = False
+        if not POLYGRAPHY_LOG.handlers:
+            POLYGRAPHY_LOG.addHandler(logging.NullHandler())
         return import_module("polygraphy.backend.trt")
 
 
