@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from edgecount.analytics.crossings import Crossings
+from edgecount.analytics.lines import LineCounter
 from edgecount.analytics.settings import Line
+from edgecount.analytics.tracker import Tracker
 from edgecount.live.history.database import DAY, HEAT_SHAPE, HOUR, Bucket, Database, Heat, Series
 from edgecount.live.web.board import Board
 from edgecount.live.web.metrics import Metrics
@@ -60,12 +61,14 @@ def tracks(count: int = 300, lines: int = 4) -> None:
     """People walk at random at 10 frames a second, and a tenth of them is missed in each frame."""
     random, taken = np.random.default_rng(0), []
     places, speeds = random.random((count, 2)), random.normal(0, 0.005, (count, 2))
-    following = Crossings([Line(**DOOR | {"name": str(number)}) for number in range(lines)])
+    tracker = Tracker()
+    counter = LineCounter([Line(**DOOR | {"name": str(number)}) for number in range(lines)])
     for frame in range(1000):
         seen = ((places + frame * speeds) % 1)[random.random(count) > 0.1]
         points = seen * FULL_HD + random.normal(0, 2, seen.shape)
         start = time.perf_counter()
-        following.update(points, FULL_HD, frame / 10, frame / 10)
+        followed = tracker.update(points, FULL_HD, frame / 10, frame / 10)
+        counter.update(followed, frame / 10, is_live=True, may_be_low=False)
         taken.append(1000 * (time.perf_counter() - start))
     print("median {:.2f} ms, 99th percentile {:.2f} ms".format(*np.percentile(taken, (50, 99))))
 

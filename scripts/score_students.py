@@ -96,7 +96,9 @@ def host(bundle: str, frames: int = 40) -> None:
             video = av.VideoFrame.from_image(picture).reformat(format="yuv420p")
             plain, _ = cpu_ms(lambda v: bare.reformat(v, format="rgb24", threads=1), video)
             viewed, _ = cpu_ms(check.problem, video)
-            converted, pixels = cpu_ms(converter.for_pipeline, Frame(video), predictor.pipeline)
+            converted, pixels = cpu_ms(
+                converter.prescaled, Frame(video), predictor.pipeline.working_size
+            )
             cut, tiles = cpu_ms(predictor.prepare, pixels)
             outputs = predictor.infer(one_pass, tiles.inputs)
             decoded, _ = cpu_ms(predictor.decode, one_pass, tiles, outputs)

@@ -14,6 +14,7 @@ from edgecount.cameras.secrets import shown_source
 from edgecount.cameras.settings import SourceSettings
 from edgecount.cameras.sources.source import Source, is_file
 from edgecount.cameras.visibility import VisibilityCheck
+from edgecount.cameras.waiting import WaitingFrames
 from edgecount.memory import release_memory
 from edgecount.runtime.errors import EdgecountError, SourceError
 
@@ -23,25 +24,35 @@ _VIEW_CHECK_S = 0.5
 
 
 class Camera:
-    """`changed` guards the offered frame, and is notified when there is a new one."""
+    """Its thread reads the source. One other may take its frames."""
 
-    def __init__(self, settings: SourceSettings, changed: threading.Condition) -> None:
+    def __init__(self, settings: SourceSettings) -> None:
         self.settings = settings
         self.name = settings.name
         self.shown_source = shown_source(settings.source)
         self.is_live = not is_file(settings.source)
         """A URL counts as live until it turns out to be a recording."""
-        self.frames = self.dropped = self.reconnects = 0
+        self.frames = 0
+        self.reconnects = 0
         self.last_frame: float | None = None
         """When the newest frame arrived, by the monotonic clock."""
         self.error: str | None = None
         self.has_ended = False
-        self._source, self._changed = Source(settings), changed
+        self._source = Source(settings)
+        self._changed = threading.Condition()
+        self._waiting = WaitingFrames()
+        self._visibility = VisibilityCheck(plain_view=settings.plain_view)
+        self._checking = threading.Lock()
+        self._last_good_view = -math.inf
         self._view_problem: str | None = None
         self._may_turn_live = False
-        self._offered: Frame | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._read, name="camera", daemon=True)
+
+    def configure(self, settings: SourceSettings, *, keeps_bursts: bool) -> None:
+        """`settings` may differ from the present ones in anything but their `connection`."""
+        self.settings = settings
+        self._waiting.keeps_bursts = keeps_bursts
 
     def start(self) -> None:
         self._started = time.monotonic()
@@ -56,15 +67,37 @@ class Camera:
         self._thread.join(timeout)
 
     @property
-    def has_frame(self) -> bool:
-        return self._offered is not None
+    def dropped(self) -> int:
+        """Frames that gave way to newer ones."""
+        return self._waiting.dropped
 
-    def take(self) -> Frame:
-        """Call with `changed` held, if `has_frame`."""
-        frame, self._offered = self._offered, None
-        assert frame is not None
-        self._changed.notify_all()
-        return frame
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether it is a recording, and its last frame has been taken."""
+        with self._changed:
+            return self.has_ended and not self._waiting
+
+    def wait_for_frame(self, timeout: float) -> bool:
+        """Whether one can be taken. The wait also ends when the source does, or is stopped."""
+        with self._changed:
+            if not self._waiting:
+                self._changed.wait(timeout)
+            return bool(self._waiting)
+
+    def take(self) -> Frame | None:
+        with self._changed:
+            self._changed.notify_all()
+            return self._waiting.take()
+
+    def frame_problem(self, frame: Frame) -> str | None:
+        """Why one of its frames cannot be counted."""
+        if frame.is_damaged:
+            return "the frame is damaged"
+        with self._checking:
+            problem = self._visibility.problem(frame.video)
+            if problem is None:
+                self._last_good_view = frame.arrived
+        return problem
 
     def problem(self, now: float) -> str | None:
         """Why no count from this live camera can be believed at present."""
@@ -114,15 +147,19 @@ class Camera:
         return was_open
 
     def _follow(self, frames: Iterable[Frame]) -> None:
-        visibility, checked = VisibilityCheck(plain_view=self.settings.plain_view), -math.inf
+        checked = -math.inf
         for frame in frames:
             if self._stopping.is_set():
                 return
-            # Here as well as before counting, since the camera's turn may be far off.
+            # Counting checks each frame that it takes, but the camera's turn may be far off.
+            if not self._view_problem:
+                checked = max(checked, self._last_good_view)
             if frame.arrived - checked >= _VIEW_CHECK_S:
-                checked, self._view_problem = frame.arrived, visibility.problem(frame.video)
+                checked = frame.arrived
+                self._view_problem = self.frame_problem(frame)
             self.frames += 1
-            self.last_frame, self.error = frame.arrived, None
+            self.last_frame = frame.arrived
+            self.error = None
             self._offer(None if self._view_problem else frame)
 
     def _play(self, frames: Iterable[Frame]) -> None:
@@ -134,7 +171,7 @@ class Camera:
                 continue
             last_tick = tick
             with self._changed:
-                self._changed.wait_for(lambda: not self.has_frame or self._stopping.is_set())
+                self._changed.wait_for(lambda: not self._waiting or self._stopping.is_set())
             if self._stopping.is_set():
                 return
             self.frames += 1
@@ -143,8 +180,10 @@ class Camera:
 
     def _offer(self, frame: Frame | None) -> None:
         with self._changed:
-            self.dropped += self._offered is not None
-            self._offered = frame
+            if frame:
+                self._waiting.add(frame, self.settings.rate)
+            else:
+                self._waiting.clear()
             self._changed.notify_all()
 
 

@@ -1,6 +1,7 @@
 """A decoded frame, and its conversion to the picture that a player would show."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -12,10 +13,10 @@ from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from edgecount.cameras.visibility import VisibilityCheck
 from edgecount.runtime.errors import PictureError
-from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.images import Pixels, Prescaled
+
+_Size = tuple[int, int]
 
 _MOST_STRETCH = 8
 # FFmpeg's quickest way to RGB cannot scale, so shrinking first takes a third of one pass for both.
@@ -81,10 +82,6 @@ class Frame:
         """When it arrived, as Unix time."""
         return time.time() - (time.monotonic() - self.arrived)
 
-    def problem(self, visibility: VisibilityCheck) -> str | None:
-        """Why it cannot be counted."""
-        return "the frame is damaged" if self.is_damaged else visibility.problem(self.video)
-
 
 class Converter:
     """Keeps FFmpeg's filters from frame to frame. Each camera and thread needs its own.
@@ -116,10 +113,11 @@ class Converter:
         )
         return np.ascontiguousarray(frame.orientation.apply(np.asarray(rgb.to_ndarray(), np.uint8)))
 
-    def for_pipeline(self, frame: Frame, pipeline: Pipeline) -> Pixels:
-        """Where the pipeline scales frames, the full size is converted only to be shown."""
+    def prescaled(self, frame: Frame, working_size: Callable[[_Size], _Size]) -> Pixels:
+        """At the size that `working_size` gives. The full size is converted only to be shown."""
         size = frame.upright_size
-        if (working := pipeline.working_size(size)) == size:
+        working = working_size(size)
+        if working == size:
             return self.upright_rgb(frame)
         return Prescaled(
             self.upright_rgb(frame, working), size, lambda: Converter().upright_rgb(frame)

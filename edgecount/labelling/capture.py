@@ -4,7 +4,6 @@ import logging
 import math
 import re
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Generator
@@ -20,7 +19,6 @@ from edgecount.cameras.camera import Camera
 from edgecount.cameras.frames import Converter, Frame
 from edgecount.cameras.settings import SourceSettings
 from edgecount.cameras.sources.source import check_source
-from edgecount.cameras.visibility import VisibilityCheck
 from edgecount.labelling.variety import Spread, Thumbnail, differs, evenly, thumbnail_of
 from edgecount.runtime.errors import PictureError, SourceError, first_line
 from edgecount.runtime.files import replacing
@@ -49,11 +47,9 @@ class Capture:
         self.skipped: Counter[str] = Counter()
         """How many frames, by the reason."""
         self._folder, self._wanted, self._every_s = folder, frames, every_s
-        self._changed = threading.Condition()
         self._look_s = min(1 / _LOOKS_PER_S, every_s or 1)
-        self._camera = Camera(replace(camera, rate=1 / self._look_s), self._changed)
+        self._camera = Camera(replace(camera, rate=1 / self._look_s))
         self._converter = Converter()
-        self._visibility = VisibilityCheck(plain_view=camera.plain_view)
         self._thumbnails: dict[Path, Thumbnail] = {}
         self._last_saved = -math.inf
 
@@ -99,7 +95,7 @@ class Capture:
 
     def _new_image(self, frame: Frame) -> tuple[Image.Image, Thumbnail] | None:
         try:
-            if not (problem := frame.problem(self._visibility)):
+            if not (problem := self._camera.frame_problem(frame)):
                 image = Image.fromarray(self._converter.upright_rgb(frame))
                 if differs(thumbnail := thumbnail_of(image), reversed(self._thumbnails.values())):
                     return image, thumbnail
@@ -135,9 +131,9 @@ class Capture:
         said = None
         try:
             while not camera.is_live or time.monotonic() < deadline:
-                with self._changed:
-                    self._changed.wait_for(lambda: camera.has_frame or camera.has_ended, 0.5)
-                    has_ended, frame = camera.has_ended, camera.take() if camera.has_frame else None
+                has_ended = camera.is_exhausted
+                camera.wait_for_frame(0 if has_ended else 0.5)
+                frame = camera.take()
                 if frame:
                     yield frame
                     if camera.is_live:

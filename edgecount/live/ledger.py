@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -60,7 +61,8 @@ class Ledger(Output):
         if self._stored:
             _log.info("the lines' totals go on from %s", path)
         self._counted = dict(self._stored)
-        self._is_finishing = self._is_awaited = False
+        self._is_finishing = False
+        self._waiters = 0
         self._failure: str | None = None
         self._unwritten_since: float | None = None
         self._thread = threading.Thread(target=self._keep, name=self.name, daemon=True)
@@ -72,13 +74,17 @@ class Ledger(Output):
             self._unwritten_since = self._unwritten_since or time.monotonic()
             self._changed.notify_all()
 
-    def settle(self) -> None:
-        """Wait for the disk, as a recording can."""
+    def settle(self, keys: Collection[Key]) -> None:
+        """Wait until these totals are on the disk, as a recording can."""
+
+        def is_stored() -> bool:
+            return all(self._stored.get(key) == self._counted[key] for key in keys)
+
         with self._changed:
-            self._is_awaited = True
+            self._waiters += 1
             self._changed.notify_all()
-            self._changed.wait_for(lambda: not self._unwritten_since or self.fault, _LONGEST_WAIT_S)
-            self._is_awaited = False
+            self._changed.wait_for(lambda: is_stored() or self.fault, _LONGEST_WAIT_S)
+            self._waiters -= 1
 
     def totals(self, key: Key) -> Totals:
         return dict(zip(("in", "out"), self._stored.get(key, (0, 0)), strict=True))
@@ -126,7 +132,7 @@ class Ledger(Output):
         self._lock.release()
 
     def _is_urgent(self) -> bool:
-        is_awaited = self._is_awaited and bool(self._unwritten_since) and not self._failure
+        is_awaited = bool(self._waiters and self._unwritten_since) and not self._failure
         return self._is_finishing or is_awaited
 
     def _read(self) -> dict[Key, tuple[int, int]]:

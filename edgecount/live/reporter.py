@@ -1,17 +1,19 @@
-"""Deciding what is reported: a count only while its camera can be believed, else why not."""
+"""One camera's readings: a count only while the camera can be believed, else why not."""
 
 import logging
 import math
-import threading
 import time
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from typing import Any
 
+from edgecount.analytics.class_state import ClassState
 from edgecount.analytics.zones import Zoned
-from edgecount.cameras.camera import Camera
 from edgecount.cameras.frames import Frame
-from edgecount.live.camera_counter import CameraCounter, Prepared
+from edgecount.live.camera_counter import CameraCounter
+from edgecount.live.ledger import Ledger
 from edgecount.live.outputs.base import Output, View
+from edgecount.live.readings import Reading, Totals
+from edgecount.runtime.images import Pixels
 
 _REPEAT_S = 5.0
 _log = logging.getLogger(__name__)
@@ -26,43 +28,119 @@ class _Outage:
 
 
 class Reporter:
-    """Threads may share it."""
+    """One thread uses it at a time, so it needs no lock. It lasts over reloads."""
 
-    def __init__(self) -> None:
-        self.outputs: list[Output] = []
-        self._outages: WeakKeyDictionary[Camera, _Outage] = WeakKeyDictionary()
-        self._lock = threading.Lock()
+    def __init__(self, counter: CameraCounter, ledger: Ledger | None) -> None:
+        """There is a `ledger` if the camera has lines."""
+        self.counter = counter
+        self._states: dict[str, ClassState] = {}
+        self._outage = _Outage()
+        self.configure(counter, ledger)
 
-    def counted(
-        self, counter: CameraCounter, frame: Frame, prepared: Prepared, zoned: Zoned
-    ) -> None:
-        with self._lock:
-            outage = self._outages.setdefault(camera := counter.camera, _Outage())
-            # The camera may have failed while this frame was being counted.
-            if camera.is_live and (
-                frame.arrived <= outage.seen or camera.problem(time.monotonic())
-            ):
-                return
-            if outage.problem:
-                _log.info("%s: counting again", camera.name)
-                outage.problem = None
-            reading = counter.reading(frame, zoned)
-            for output in self.outputs:
-                output.offer(reading, View(prepared.tiles.picture, zoned.result, counter.settings))
+    def configure(self, counter: CameraCounter, ledger: Ledger | None) -> None:
+        """Alerts keep their states. Tracks go on if the lines and the connection stay."""
+        is_same_camera = counter.camera is self.counter.camera
+        keeps_tracks = is_same_camera and counter.settings.lines == self.counter.settings.lines
+        self.counter = counter
+        self._ledger = ledger
+        if not is_same_camera:
+            self._outage = _Outage()
+        earlier = self._states
+        self._states = {name: earlier.get(name) or ClassState() for name in counter.classes}
+        for name, state in self._states.items():
+            state.set_alerts(counter.alerts[name], counter.settings.smoothing)
+            if not (keeps_tracks and name in earlier):
+                has_totals = any(any(line.values()) for line in self._totals(name).values())
+                state.set_lines(counter.settings.lines, has_totals)
 
-    def unavailable(self, counter: CameraCounter, problem: str, frame: Frame | None = None) -> None:
+    def counted(self, frame: Frame, pixels: Pixels, zoned: Zoned, outputs: list[Output]) -> None:
+        camera = self.counter.camera
+        # The camera may have failed while this frame was being counted.
+        if camera.is_live and (
+            frame.arrived <= self._outage.seen or camera.problem(time.monotonic())
+        ):
+            return
+        if self._outage.problem:
+            _log.info("%s: counting again", camera.name)
+            self._outage.problem = None
+        result = zoned.result
+        state = self._states[result.class_name]
+        is_live = frame.position is None
+        crossed = state.update(zoned, frame.own_time, frame.clock, is_live)
+        if crossed and self._ledger:
+            keyed = {(camera.name, result.class_name, line): n for line, n in crossed.items()}
+            for key, (entered, left) in keyed.items():
+                self._ledger.add(key, entered, left)
+            if not is_live:
+                self._ledger.settle(keyed)
+        reading = self._reading(
+            result.class_name,
+            time=frame.unix_time,
+            position=frame.position,
+            count=result.count,
+            may_be_low=result.may_be_low,
+            zones=zoned.zones,
+            why_incomplete=self._why_incomplete(state),
+            size=(result.width, result.height),
+            points=result.points,
+        )
+        view = View(pixels, result, self.counter.settings)
+        for output in outputs:
+            output.offer(reading, view)
+
+    def unavailable(self, problem: str, frame: Frame | None, outputs: list[Output]) -> None:
         """`frame` is the one that could not be counted, if the problem is a frame's."""
-        with self._lock:
-            now, outage = time.monotonic(), self._outages.setdefault(counter.camera, _Outage())
-            outage.seen = max(outage.seen, frame.arrived if frame else now)
-            is_file = not counter.camera.is_live
-            # A live camera's next repeat tells of another cause, but a file may have ended by then.
-            is_new = outage.problem is None or (is_file and problem != outage.problem)
-            if problem != outage.problem and (is_new or now - outage.reported >= _REPEAT_S):
-                _log.warning("%s: unavailable: %s", counter.camera.name, problem)
-            is_own_line = is_file and frame is not None
-            if is_new or is_own_line or now - outage.reported >= _REPEAT_S:
-                outage.problem, outage.reported = problem, now
-                for reading in counter.unavailable(problem, frame.position if frame else None):
-                    for output in self.outputs:
-                        output.offer(reading, None)
+        camera = self.counter.camera
+        now = time.monotonic()
+        self._outage.seen = max(self._outage.seen, frame.arrived if frame else now)
+        is_file = not camera.is_live
+        # A live camera's next repeat tells of another cause, but a file may have ended by then.
+        is_new = self._outage.problem is None or (is_file and problem != self._outage.problem)
+        is_due = is_new or now - self._outage.reported >= _REPEAT_S
+        if is_due and problem != self._outage.problem:
+            _log.warning("%s: unavailable: %s", camera.name, problem)
+        if not (is_due or (is_file and frame)):
+            return
+        self._outage.problem = problem
+        self._outage.reported = now
+        for name, state in self._states.items():
+            state.interrupt()
+            reading = self._reading(
+                name,
+                time=time.time(),
+                position=frame.position if frame else None,
+                problem=problem,
+                zones=dict.fromkeys(zone.name for zone in self.counter.settings.zones),
+            )
+            for output in outputs:
+                output.offer(reading, None)
+
+    def _totals(self, class_name: str) -> dict[str, Totals]:
+        settings = self.counter.settings
+        if self._ledger is None:
+            return {}
+        return {
+            line.name: self._ledger.totals((settings.name, class_name, line.name))
+            for line in settings.lines
+        }
+
+    def _why_incomplete(self, state: ClassState) -> str | None:
+        if not (state.lines and self._ledger):
+            return None
+        return "their file cannot be written" if self._ledger.fault else state.lines.why_incomplete
+
+    def _reading(self, class_name: str, **fields: Any) -> Reading:
+        counter = self.counter
+        state = self._states[class_name]
+        return Reading(
+            camera=counter.camera.name,
+            source=counter.camera.shown_source,
+            class_name=class_name,
+            smoothed=state.smoothed,
+            alerts=state.alerts,
+            lines=self._totals(class_name),
+            backend=counter.backend.name,
+            precision=counter.backend.precision,
+            model=counter.model,
+            **fields,
+        )

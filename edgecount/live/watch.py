@@ -1,20 +1,17 @@
 """Running a site, changing it while it runs, and taking it apart again."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack
 
 from edgecount.live import systemd
-from edgecount.live.assembly import Assembly
-from edgecount.live.loop import Loop
+from edgecount.live.loop import SiteLoop
+from edgecount.live.open_site import OpenSite
 from edgecount.live.outputs.base import Output
 from edgecount.live.outputs.fault_log import logging_faults
 from edgecount.live.outputs.lines import StreamOutput
-from edgecount.live.outputs.mqtt import MqttOutput
-from edgecount.live.reporter import Reporter
+from edgecount.live.reload import Reloader
 from edgecount.live.site import Site
 from edgecount.live.web.board import Board
 from edgecount.live.web.metrics import Metrics
@@ -27,7 +24,11 @@ from edgecount.web.access import serving
 from edgecount.web.settings import WebSettings
 
 # What is left of the 2 seconds after SIGTERM is for noticing it and for leaving.
-_FLUSH_S, _JOIN_S = 1.0, 0.2
+_FLUSH_S = 1.0
+_JOIN_S = 0.2
+_TICK_S = 0.1
+# No frame is taken from the end of one loop to the start of the next.
+_DRAINING_TICK_S = 0.01
 _log = logging.getLogger(__name__)
 
 
@@ -35,15 +36,15 @@ class Watch:
     """Checks a site and opens its engines. Close it after `run`."""
 
     def __init__(self, site: Site, progress: Progress = SILENT) -> None:
-        self._changed, self._progress = threading.Condition(), progress
-        self._present = Assembly(site, self._changed, progress)
-        self._loop: Loop | None = None
-        self._board, self._reporter = Board(), Reporter()
+        self._present = OpenSite(site, progress)
+        self._next: OpenSite | None = None
+        self._reloader = Reloader(progress)
+        self._loop: SiteLoop | None = None
+        self._board = Board()
         self._metrics = Metrics(self._board)
         self._web = ExitStack()
         self._others: tuple[Output, ...] = ()
-        self._read_again: Callable[[], Site] | None = None
-        self._next: Future[Assembly] | None = None
+        self._outputs: list[Output] = []
         self._has_lost = False
 
     @property
@@ -52,65 +53,74 @@ class Watch:
 
     @property
     def backends(self) -> dict[str, Backend]:
-        return self._present.backends
+        return {name: scheduler.backend for name, scheduler in self._present.schedulers.items()}
 
     def reload(self, read: Callable[[], Site]) -> None:
         """Change to the site that `read` gives, if all of it works. For a signal handler."""
-        self._read_again = read
+        self._reloader.request(read)
 
     def run(self, should_stop: Callable[[], bool], *others: Output) -> bool:
         """Returns whether all went well: every file was read, and every reading written."""
-        self._others, watchdog = others, systemd.Watchdog()
+        self._others = others
+        watchdog = systemd.Watchdog()
         with ExitStack() as running:
             running.enter_context(self._web)
             self._serve(self.site.web)
-            running.enter_context(logging_faults(lambda: self._reporter.outputs))
+            running.enter_context(logging_faults(lambda: self._outputs))
             for output in others:
                 output.start()
             self._start(None)
             running.callback(self._stop, should_stop)
             systemd.notify("READY=1")
-            while True:
-                counters, observe = self._present.counters, self._metrics.observe
-                self._loop = Loop(counters, self._reporter, self._changed, observe)
-                self._loop.run(lambda: self._attend_to_reloads() or should_stop(), watchdog.beat)
-                if should_stop() or not self._loop.is_handing_over:
-                    break
-                self._change()
+            while self._count(should_stop, watchdog) and self._next:
+                self._change_to(self._next)
+                self._next = None
             systemd.notify("STOPPING=1")
         files = [camera for camera in self._present.cameras if not camera.is_live]
-        has_lost = any(output.dropped or output.fault for output in self._reporter.outputs)
+        has_lost = any(output.dropped or output.fault for output in self._outputs)
         return not (has_lost or self._has_lost or any(file.error for file in files))
 
     def close(self) -> bool:
         """Returns False, and frees nothing, if an engine is still busy or being built."""
-        if self._next or (self._loop and not self._loop.join(_JOIN_S)):
+        if self._reloader.is_busy or (self._loop and not self._loop.join(_JOIN_S)):
             return False
-        self._present.close_backends(None)
+        if self._next:
+            self._next.discard(self._present)
+        self._present.close_schedulers(None)
         return True
 
-    def _attend_to_reloads(self) -> bool:
-        """The old site goes on counting while the new one is made, which can take minutes."""
-        if self._next is None and (read := self._read_again):
-            self._read_again, self._next = None, Future()
-            threading.Thread(
-                target=self._make, args=(read, self._next), name="reload", daemon=True
-            ).start()
-        elif self._next and self._next.done() and self._loop:
-            if error := self._next.exception():
-                self._next = None
-                self._refuse(error)
-            else:
-                self._loop.hand_over()
-        return False
-
-    def _make(self, read: Callable[[], Site], made: Future[Assembly]) -> None:
+    def _count(self, should_stop: Callable[[], bool], watchdog: systemd.Watchdog) -> bool:
+        """Until the files end or the next site is open. Returns False if told to stop."""
+        reporters = list(self._present.reporters.values())
+        loop = SiteLoop(reporters, self._outputs, self._metrics.observe)
+        self._loop = loop
         try:
-            made.set_result(Assembly(read(), self._changed, self._progress, self._present))
-        except Exception as error:  # Whatever is wrong with the new site, the old one counts on.
-            made.set_exception(error)
+            while not loop.is_done:
+                if should_stop():
+                    return False
+                # Before Python 3.11, an event's timeout goes by the wall clock, which may be set.
+                time.sleep(_DRAINING_TICK_S if loop.is_draining else _TICK_S)
+                if loop.supervise():
+                    watchdog.beat()
+                self._attend_to_reload(loop)
+            loop.finish()
+            while not loop.has_reported(_TICK_S):
+                if should_stop():
+                    return False
+            loop.raise_failure()
+            return True
+        finally:
+            loop.end()
 
-    def _refuse(self, error: BaseException) -> None:
+    def _attend_to_reload(self, loop: SiteLoop) -> None:
+        try:
+            self._next = self._next or self._reloader.poll(self._present)
+        except Exception as error:
+            self._refuse(error)
+        if self._next:
+            loop.drain()
+
+    def _refuse(self, error: Exception) -> None:
         why = first_line(error)
         if isinstance(error, OSError) and error.filename:
             why = f"{error.filename}: {why}"
@@ -118,9 +128,8 @@ class Watch:
         systemd.notify("STATUS=The last reload was refused; see the log.")
         self._board.is_reload_refused = True
 
-    def _change(self) -> None:
-        assert self._next is not None
-        old, new, self._next = self._present, self._next.result(), None
+    def _change_to(self, new: OpenSite) -> None:
+        old = self._present
         if new.site.web != old.site.web:
             try:
                 self._serve(new.site.web)
@@ -131,38 +140,29 @@ class Watch:
                 return
         for camera in set(old.cameras) - set(new.cameras):
             camera.stop()
-        self._flush(gone := [output for output in old.outputs if output not in new.outputs])
+        gone = [output for output in old.outputs if output not in new.outputs]
+        self._flush(gone)
         self._has_lost |= any(output.dropped for output in gone)
         self._present = new
         self._start(old)
-        old.close_backends(new)
-        if set(old.backends.values()) - set(new.backends.values()):
+        old.close_schedulers(new)
+        if set(old.schedulers.values()) - set(new.schedulers.values()):
             release_memory()
         self._board.is_reload_refused = False
         systemd.notify("STATUS=")
         models = ", ".join(dict.fromkeys(counter.model for counter in new.counters))
         _log.info("reloaded: %d cameras, counting with model %s", len(new.cameras), models)
 
-    def _start(self, old: Assembly | None) -> None:
-        """What the present assembly does not share with the old one."""
-        new, before = self._present, {c.camera.name: c for c in old.counters} if old else {}
-        for counter in new.counters:
-            earlier = before.get(counter.camera.name)
-            counter.camera.settings = counter.settings
-            if earlier and earlier is not counter:
-                counter.go_on_from(earlier)
-            if not earlier or earlier.camera is not counter.camera:
-                counter.camera.start()
-        for output in new.outputs:
-            if not old or output not in old.outputs:
-                output.start()
-            elif isinstance(output, MqttOutput):
-                output.follow(new.counters)
+    def _start(self, earlier: OpenSite | None) -> None:
+        self._present.start(earlier)
         for output in self._others:
             if isinstance(output, StreamOutput):
-                output.may_close = not new.site.has_outputs
-        self._reporter.outputs = [*self._others, *new.outputs, *[self._board] * bool(new.site.web)]
-        self._board.follow(new.counters, self._reporter.outputs, new.site.outputs.history)
+                output.may_close = not self.site.has_outputs
+        outputs = [*self._others, *self._present.outputs]
+        if self.site.web:
+            outputs.append(self._board)
+        self._outputs = outputs
+        self._board.follow(self._present.counters, outputs, self.site.outputs.history)
 
     def _serve(self, web: WebSettings | None) -> None:
         self._web.close()
@@ -173,8 +173,10 @@ class Watch:
     def _stop(self, should_stop: Callable[[], bool]) -> None:
         for camera in self._present.cameras:
             camera.stop()
+        if self._loop:
+            self._loop.has_reported(_JOIN_S)
         is_patient = not any(camera.is_live for camera in self._present.cameras)
-        self._flush(self._reporter.outputs, lambda: is_patient and not should_stop())
+        self._flush(self._outputs, lambda: is_patient and not should_stop())
 
     def _flush(self, outputs: list[Output], has_time: Callable[[], bool] = lambda: False) -> None:
         """At the end of files this takes as long as it takes; otherwise it is in a hurry."""

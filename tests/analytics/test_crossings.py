@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from edgecount.analytics.crossings import Crossings
+from edgecount.analytics.crossings import Crossings, MissCheck
 from edgecount.analytics.settings import Line
+from edgecount.analytics.tracker import Tracker
 from harness.walkers import DOOR, path
 
 SIZE = (1280, 720)
@@ -13,14 +14,17 @@ ACROSS = path((0, 0.2, 0.5), (4, 0.8, 0.5))
 
 def followed(paths, times, lines=(DOOR,), noise_px=1.5, unseen=0.0, false_points=0.0):
     """The totals as [[in, out], ...], and whether any frame said that some may be missed."""
-    crossings, random = Crossings([Line(**line) for line in lines]), np.random.default_rng(0)
+    lines = [Line(**line) for line in lines]
+    tracker, crossings, misses = Tracker(), Crossings(lines), MissCheck(lines)
+    random = np.random.default_rng(0)
     totals, has_missed = 0, False
     for time in times:
         places = [place for each in paths if (place := each(time)) and random.random() >= unseen]
         places += random.random((random.poisson(false_points), 2)).tolist()
         points = np.reshape(places, (-1, 2)) * SIZE + random.normal(0, noise_px, (len(places), 2))
-        crossed, missed = crossings.update(random.permutation(points), SIZE, time, time)
-        totals, has_missed = totals + crossed, has_missed or missed
+        tracks = tracker.update(random.permutation(points), SIZE, time, time)
+        totals += crossings.update(tracks)
+        has_missed |= misses.may_have_missed(tracks)
     return totals.tolist(), has_missed
 
 

@@ -3,7 +3,6 @@
 import base64
 import io
 import itertools
-import threading
 import time
 
 import numpy as np
@@ -182,8 +181,7 @@ def test_a_finished_playlist_is_a_recording(segments):
 def test_a_closed_playlist_is_followed_when_its_camera_comes_back(segments, no_greeting, closed_at):
     answers = [playlist_camera(segments, lambda: closed_at, end=b"#EXT-X-ENDLIST\n")]
     with web_server(lambda request: answers[-1](request)) as origin:
-        changed = threading.Condition()
-        camera = Camera(SourceSettings(name="a", source=f"{origin}/live.m3u8", rate=0.01), changed)
+        camera = Camera(SourceSettings(name="a", source=f"{origin}/live.m3u8", rate=0.01))
         camera.start()
         eventually(lambda: camera.has_ended or camera.error)
         assert camera.frames == (closed_at == 2)

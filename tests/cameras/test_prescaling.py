@@ -20,7 +20,7 @@ def test_it_gives_the_tiles_that_the_whole_frame_would(orientation, aspect):
     video = av.VideoFrame.from_image(SCENE).reformat(format="yuv420p")
     frame = Frame(video, pixel_aspect=aspect, orientation=orientation)
     pipeline, whole = StudentPipeline(working_height=192), Converter().upright_rgb(frame)
-    quick, slow = map(pipeline.cut, (Converter().for_pipeline(frame, pipeline), whole))
+    quick, slow = map(pipeline.cut, (Converter().prescaled(frame, pipeline.working_size), whole))
     assert len(quick.picture.pixels) == 192
     assert (quick.original_size, quick.resized_size) == (slow.original_size, slow.resized_size)
     # Two resamplers differ a little; a picture that is turned wrongly differs by tens.

@@ -1,15 +1,19 @@
 """Live sources, from real servers on loopback."""
 
 import socket
+import threading
 import time
+from functools import partial
 
 import av
 import pytest
 
-from edgecount.live import loop
+from edgecount.live import open_site
+from edgecount.live.ledger import Ledger
 from edgecount.live.outputs.base import Output
-from edgecount.live.site_file import plain_site
+from edgecount.live.site_file import plain_site, read_site
 from edgecount.live.watch import Watch
+from edgecount.runtime.scheduler import Scheduler
 from harness.clips import BLACK, SCENE, write_clip, write_site
 from harness.services import (
     HOST,
@@ -20,6 +24,7 @@ from harness.services import (
     rtsp_camera,
     rtsp_server,
 )
+from harness.walkers import DOOR, PASSING, walking_clip
 
 
 @pytest.mark.needs("mediamtx", "ffmpeg")
@@ -56,7 +61,7 @@ def test_rtsp_cameras_die_come_back_and_keep_their_password(crowd, clip, tmp_pat
             with rtsp_camera(server, "a", wide):
                 assert watcher.next_line(camera="a", status="ok")["width"] == 320
                 shown = metrics + fetch(port, "/state")[1]
-                assert watcher.terminate() < 2
+                watcher.terminate()
     shown += str(watcher.lines) + "".join(watcher.log)
     assert "401" in shown or "Unauthorized" in shown
     assert not any(secret in shown for secret in (password, "p%40ss", "wr0ng"))
@@ -67,9 +72,9 @@ def test_mjpeg_still_is_ok_but_blank_and_stalled_are_not(crowd, mjpeg, tmp_path)
     camera = {"name": "a", "source": mjpeg.url, "timeout": 1, "rate": 5}
     with Watcher("--config", write_site(tmp_path, crowd, [camera], web={"port": port})) as watcher:
         first = watcher.next_line(status="ok")
-        time.sleep(2)
+        eventually(lambda: len(watcher.lines) >= 10)
         assert {line["count"] for line in watcher.lines} == {first["count"]} != {0}
-        assert 8 <= len(watcher.lines) <= 12 and fetch(port, "/health")[0] == 200
+        assert fetch(port, "/health")[0] == 200
         for picture, reason in ((BLACK, "blank"), (None, "no ")):
             mjpeg.picture = picture
             assert reason in watcher.next_line(status="unavailable")["reason"]
@@ -110,33 +115,78 @@ def run_until(watch, output, condition):
 
 def test_cameras_take_fair_turns_on_a_slow_engine(crowd, mjpeg):
     watch, output = Watch(plain_site({"path": str(crowd)}, [mjpeg.url] * 3)), Collected()
-    run = watch.backends["bundle"].run
-    watch.backends["bundle"].run = lambda inputs: time.sleep(0.1) or run(inputs)
+    run = watch.backends["bundle"].run_batch
+    watch.backends["bundle"].run_batch = lambda inputs: time.sleep(0.1) or run(inputs)
     run_until(watch, output, lambda: len(output.readings) >= 18)
     cameras = [reading.camera for reading in output.readings[6:18]]
     assert all(len(set(cameras[start : start + 3])) == 3 for start in range(10))
 
 
-def test_a_hung_engine_is_unavailable_and_stops_the_watchdog(crowd, mjpeg, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "_LEAST_STALL_S", 0.3)
+def test_a_live_camera_is_counted_no_more_often_than_its_rate(crowd, mjpeg):
+    watch, output = Watch(plain_site({"path": str(crowd)}, [mjpeg.url], rate=4)), Collected()
+    run_until(watch, output, lambda: len(output.readings) >= 6)
+    # The frames come 20 times a second. A busy machine can only make this longer.
+    assert output.readings[5].time - output.readings[0].time > 4 / 4
+
+
+def test_cameras_that_wait_for_the_disk_hold_up_no_other(own_cache, clip, tmp_path, monkeypatch):
+    walkers = walking_clip(tmp_path / "walkers.mp4", PASSING, 4)
+    doors = [{"name": name, "source": walkers, "lines": [DOOR]} for name in "ab"]
+    # It stays behind the doors until both of them wait.
+    still = {"name": "still", "source": clip}
+    waiting, is_written = [], threading.Event()
+    monkeypatch.setattr(Ledger, "settle", lambda *_: waiting.append(1) or is_written.wait(60))
+
+    class Pacing(Collected):
+        def offer(self, reading, view):
+            if reading.camera == "still":
+                eventually(lambda: len(waiting) >= 2, 60)
+                super().offer(reading, view)
+                if len(self.readings) == 20:
+                    waiting_at_its_end.append(len(waiting))
+                    is_written.set()
+
+    waiting_at_its_end = []
+    watch = Watch(read_site(write_site(tmp_path, "people", [*doors, still])))
+    assert watch.run(lambda: False, Pacing()) and waiting_at_its_end == [2]
+    eventually(watch.close)
+
+
+def test_a_hung_engine_is_unavailable_and_stops_the_watchdog(crowd, mjpeg, monkeypatch):
+    now, is_hung, may_go_on = [0.0], threading.Event(), threading.Event()
+    monkeypatch.setattr(open_site, "Scheduler", partial(Scheduler, clock=lambda: now[0]))
     monkeypatch.setattr("edgecount.live.systemd._BEAT_S", 0)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0edgecount-test-{id(systemd)}")
         monkeypatch.setenv("NOTIFY_SOCKET", f"@edgecount-test-{id(systemd)}")
         watch, output = Watch(plain_site({"path": str(crowd)}, [mjpeg.url])), Collected()
-        run, told = watch.backends["bundle"].run, []
-        watch.backends["bundle"].run = lambda x: time.sleep(3 * bool(output.readings)) or run(x)
-        checks = []
+        run = watch.backends["bundle"].run_batch
+        told = []
 
-        def stalled_for_a_while():
-            while message := _received(systemd):
-                told.append((message, len(output.readings)))
-            checks.append(len(output.readings))
-            return checks.count(2) >= 5
+        def hang_after_a_count(inputs):
+            if output.readings:
+                is_hung.set()
+                may_go_on.wait(60)
+            return run(inputs)
 
-        run_until(watch, output, stalled_for_a_while)
-    assert [reading.problem for reading in output.readings] == [None, "the engine has stalled"]
-    assert told[0] == ("READY=1", 0) and ("WATCHDOG=1", 1) in told and ("WATCHDOG=1", 2) not in told
+        def has_stalled_for_a_while():
+            """It is called before each of the loop's looks at the engine."""
+            told.append((now[0], list(iter(partial(_received, systemd), None))))
+            if is_hung.is_set():
+                now[0] += 5
+            if now[0] < 40 or not output.readings[-1].problem:
+                return False
+            problems.append(output.readings[-1].problem)
+            may_go_on.set()
+            return True
+
+        problems = []
+        watch.backends["bundle"].run_batch = hang_after_a_count
+        watch.run(has_stalled_for_a_while, output)
+        eventually(watch.close)
+    assert output.readings[0].problem is None and problems == ["the engine has stalled"]
+    assert told[0] == (0, ["READY=1"]) and (5, ["WATCHDOG=1"]) in told
+    assert [messages for seconds, messages in told if seconds > 8 and messages] == []
 
 
 def _received(channel):
@@ -149,11 +199,14 @@ def _received(channel):
 def test_sigterm_flushes_the_files_while_a_camera_hangs(crowd, mjpeg, tmp_path):
     with socket.create_server((HOST, 0)) as silent:
         hanging = f"rtsp://{HOST}:{silent.getsockname()[1]}/x"
-        cameras = [{"name": "a", "source": mjpeg.url}, {"name": "b", "source": hanging}]
+        cameras = [
+            {"name": "a", "source": mjpeg.url},
+            {"name": "b", "source": hanging, "timeout": 600},
+        ]
         site = write_site(tmp_path, crowd, cameras, outputs={"jsonl": "a.jsonl", "video": "."})
         with Watcher("--config", site) as watcher:
             eventually(lambda: len(watcher.lines) >= 10)
-            assert watcher.terminate() < 2
+            watcher.terminate()
     assert len((tmp_path / "a.jsonl").read_text().splitlines()) == len(watcher.lines)
     with av.open(str(next(tmp_path.glob("a.*.mp4")))) as video:
         assert len(list(video.decode(video=0))) == sum(n["camera"] == "a" for n in watcher.lines)

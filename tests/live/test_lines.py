@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from edgecount.analytics.alerts import AlertState
 from edgecount.analytics.settings import Alert
 from edgecount.live import ledger
-from edgecount.live.readings import AlertState
 from edgecount.runtime.errors import SiteError
 from harness.clips import write_site
 from harness.services import eventually

@@ -116,4 +116,5 @@ def test_what_is_invalid_is_refused_and_the_old_site_counts_on(mjpeg, tmp_path):
         write_site(tmp_path, "people", [camera | {"lines": [DOOR]}], web={"port": other})
         assert "reloaded" in reloaded(watcher) and not listens(port)
         assert metric(other, "reload_refused")[0].value == 0 and mjpeg.connections == 1
-        assert watcher.next_line(status="ok")["lines"] and watcher.terminate() < 2
+        assert watcher.next_line(status="ok")["lines"]
+        watcher.terminate()

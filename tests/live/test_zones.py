@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from edgecount.analytics.alerts import AlertState
 from edgecount.analytics.settings import Alert, Mask, Zone
+from edgecount.analytics.smoothing import RunningMedian
 from edgecount.analytics.zones import Zones
-from edgecount.live.readings import AlertState, RunningMedian
 from edgecount.live.tile_cache import TileCache, thumbnails_of
 from edgecount.runtime.families.cltr import CltrPipeline
 from edgecount.runtime.families.vlcounter import VLCounterPipeline

@@ -62,7 +62,7 @@ class Topics:
                 topic = f"{base}/zones/{slug(zone.name)}"
                 yield self._entity(camera.name, "sensor", f"{name} in {zone.name}", topic, number)
             problem = {"device_class": "problem", **expiry}
-            for alert in (state.alert.name for state in counter.alerts[name]):
+            for alert in (alert.name for alert in counter.alerts[name]):
                 topic = f"{base}/alerts/{slug(alert)}"
                 yield self._entity(camera.name, "binary_sensor", alert, topic, problem)
             total = number | {"state_class": "total_increasing"}

@@ -95,7 +95,7 @@ def _describe(panel: Panel) -> dict[str, Any]:
         "camera": counter.camera.name,
         "class": panel.class_name,
         **{kind: msgspec.to_builtins(getattr(counter.settings, kind)) for kind in SHAPES},
-        "alerts": [state.alert.name for state in counter.alerts.get(panel.class_name, [])],
+        "alerts": [alert.name for alert in counter.alerts.get(panel.class_name, [])],
         "time": latest[0].time if latest else None,
         "reading": latest[0].as_line() if latest else None,
         "history": list(panel.history),

@@ -1,57 +1,55 @@
-"""All that a site's settings make: engines, cameras, counters and outputs."""
+"""All that a site's settings make: schedulers, cameras, counters and outputs."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from threading import Condition
 
 from edgecount.cameras.camera import Camera
 from edgecount.cameras.sources.source import check_source
-from edgecount.live.camera_counter import CameraCounter, Plan
+from edgecount.live.camera_counter import CameraCounter, CameraPlan
 from edgecount.live.history.recorder import HistoryOutput
 from edgecount.live.ledger import Ledger
 from edgecount.live.outputs.base import Output
 from edgecount.live.outputs.lines import CsvFile, JsonLinesFile
 from edgecount.live.outputs.mqtt import MqttOutput
 from edgecount.live.outputs.video import VideoOutput
+from edgecount.live.reporter import Reporter
 from edgecount.live.site import Site
-from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.choice.selection import graphs_for, open_backend
 from edgecount.runtime.errors import EdgecountError, SiteError
 from edgecount.runtime.progress import Progress
+from edgecount.runtime.scheduler import Scheduler
 
 
-class Assembly:
-    """It shares with an `earlier` one whatever is unchanged. Making it disturbs nothing."""
+class OpenSite:
+    """It shares with an `earlier` one whatever is unchanged, and disturbs nothing until `start`."""
 
-    def __init__(
-        self, site: Site, changed: Condition, progress: Progress, earlier: "Assembly | None" = None
-    ) -> None:
-        self.site, self._changed = site, changed
-        self.backends: dict[str, Backend] = {}
+    def __init__(self, site: Site, progress: Progress, earlier: "OpenSite | None" = None) -> None:
+        self.site = site
+        self.schedulers: dict[str, Scheduler] = {}
         """By the bundle's name in the site."""
-        self._backends: dict[Hashable, Backend] = {}
-        self._outputs: dict[Hashable, Output] = {}
+        self.reporters: dict[str, Reporter] = {}
+        """By the camera's name, once started."""
         self.ledger: Ledger | None = earlier.ledger if earlier else None
+        self._schedulers_by_origin: dict[Hashable, Scheduler] = {}
+        self._outputs: dict[Hashable, Output] = {}
         used = dict.fromkeys(map(site.bundle_of, site.cameras))
         bundles = {name: Bundle.open(site.bundles[name].path) for name in used}
         plans = []
         for camera in site.cameras:
             with _blaming(f"camera '{camera.name}'"):
                 check_source(camera)
-                plans.append(Plan.of(camera, bundles[site.bundle_of(camera)]))
+                plans.append(CameraPlan.of(camera, bundles[site.bundle_of(camera)]))
         with ExitStack() as on_failure:
             on_failure.callback(self.discard, earlier)
             for name, bundle in bundles.items():
-                self.backends[name] = self._backend(name, bundle, plans, progress, earlier)
+                self.schedulers[name] = self._scheduler(name, bundle, plans, progress, earlier)
             self._open_ledger()
-            before = (
-                {counter.camera.name: counter for counter in earlier.counters} if earlier else {}
-            )
+            running = earlier.reporters if earlier else {}
             self.counters: list[CameraCounter] = [
-                self._counter(plan, before.get(plan.settings.name)) for plan in plans
+                self._counter(plan, running.get(plan.settings.name)) for plan in plans
             ]
             for key, make in self._wanted_outputs():
                 self._outputs[key] = (earlier._outputs.get(key) if earlier else None) or make()
@@ -63,38 +61,56 @@ class Assembly:
 
     @property
     def outputs(self) -> list[Output]:
-        return [*self._outputs.values(), *([self.ledger] if self.ledger else [])]
+        outputs = list(self._outputs.values())
+        return [*outputs, self.ledger] if self.ledger else outputs
 
-    def close_backends(self, staying: "Assembly | None") -> None:
+    def start(self, earlier: "OpenSite | None" = None) -> None:
+        """Start what is new, and take over the rest. No frame of `earlier` may be in hand."""
+        for counter in self.counters:
+            camera = counter.camera
+            reporter = earlier.reporters.get(camera.name) if earlier else None
+            if reporter and reporter.counter is not counter:
+                reporter.configure(counter, self.ledger)
+            self.reporters[camera.name] = reporter or Reporter(counter, self.ledger)
+            camera.configure(counter.settings, keeps_bursts=bool(counter.settings.lines))
+            if not (earlier and camera in earlier.cameras):
+                camera.start()
+        for output in self.outputs:
+            if not (earlier and output in earlier.outputs):
+                output.start()
+            elif isinstance(output, MqttOutput):
+                output.follow(self.counters)
+
+    def close_schedulers(self, staying: "OpenSite | None") -> None:
         """All but those that it shares."""
-        for backend in self._backends.values():
-            if not (staying and backend in staying._backends.values()):
-                backend.close()
+        for scheduler in self.schedulers.values():
+            if not (staying and scheduler in staying.schedulers.values()):
+                scheduler.close()
 
-    def discard(self, staying: "Assembly | None") -> None:
+    def discard(self, staying: "OpenSite | None") -> None:
         """Let go of one that was never started."""
-        self.close_backends(staying)
+        self.close_schedulers(staying)
         for output in self.outputs:
             if not (staying and output in staying.outputs):
                 output.discard()
 
-    def _backend(
+    def _scheduler(
         self,
         name: str,
         bundle: Bundle,
-        plans: list[Plan],
+        plans: list[CameraPlan],
         progress: Progress,
-        earlier: "Assembly | None",
-    ) -> Backend:
+        earlier: "OpenSite | None",
+    ) -> Scheduler:
         wanted = self.site.bundles[name]
         pipelines = [plan.pipeline for plan in plans if plan.bundle is bundle]
         usable = graphs_for(bundle, pipelines, wanted.precision)
-        key = (name, wanted, bundle.identifier, len(usable.manifest.graphs))
-        running = earlier._backends.get(key) if earlier else None
-        self._backends[key] = running or open_backend(
-            usable, wanted.backend, wanted.precision, progress
-        )
-        return self._backends[key]
+        origin = (name, wanted, bundle.identifier, len(usable.manifest.graphs))
+        scheduler = earlier._schedulers_by_origin.get(origin) if earlier else None
+        if scheduler is None:
+            scheduler = Scheduler(open_backend(usable, wanted.backend, wanted.precision, progress))
+        self._schedulers_by_origin[origin] = scheduler
+        return scheduler
 
     def _open_ledger(self) -> None:
         path = Path(self.site.outputs.totals or "totals.json")
@@ -103,18 +119,20 @@ class Assembly:
         if not self.ledger and any(camera.lines for camera in self.site.cameras):
             self.ledger = Ledger(path)
 
-    def _counter(self, plan: Plan, before: CameraCounter | None) -> CameraCounter:
+    def _counter(self, plan: CameraPlan, running: Reporter | None) -> CameraCounter:
         settings = plan.settings
-        backend = self.backends[self.site.bundle_of(settings)]
-        if before and before.settings == settings and before.backend is backend:
+        scheduler = self.schedulers[self.site.bundle_of(settings)]
+        before = running.counter if running else None
+        if before and before.settings == settings and before.scheduler is scheduler:
             return before
-        is_connected = before and before.settings.connection == settings.connection
-        camera = before.camera if before and is_connected else Camera(settings, self._changed)
-        return CameraCounter(camera, plan, backend, self.ledger)
+        if before and before.settings.connection == settings.connection:
+            return CameraCounter(before.camera, plan, scheduler)
+        return CameraCounter(Camera(settings), plan, scheduler)
 
     def _wanted_outputs(self) -> Iterator[tuple[Hashable, Callable[[], Output]]]:
         """Each with all that it is made from."""
-        wanted, has_lines = self.site.outputs, any(camera.lines for camera in self.site.cameras)
+        wanted = self.site.outputs
+        has_lines = any(camera.lines for camera in self.site.cameras)
         files: list[tuple[Callable[..., Output], str | None, tuple[object, ...]]] = [
             (JsonLinesFile, wanted.jsonl, (wanted.points,)),
             (CsvFile, wanted.csv, (has_lines,)),
