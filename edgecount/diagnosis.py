@@ -17,7 +17,12 @@ from edgecount.runtime.extras import (
 )
 from edgecount.runtime.hardware import board_model, is_jetson, power_mode, processor_name
 
-_EXTRA_OF_COMMANDS = {"export, train": "export", "eval, calibrate": "eval", "watch": "live"}
+_EXTRA_OF_COMMANDS = {
+    "export, train": "export",
+    "eval, calibrate": "eval",
+    "serve, label": "serve",
+    "watch": "live",
+}
 
 
 @dataclass(frozen=True)

@@ -95,10 +95,11 @@ class Service:
         self.kill()
 
 
-def edgecount_server(*arguments, port=None):
-    """One of edgecount's commands that listen, without torch."""
+def edgecount_server(*arguments, port=None, without=()):
+    """One of edgecount's commands that listen. It cannot import torch, or those in `without`."""
+    program = f"import sys; sys.modules.update(dict.fromkeys({without})); {WITHOUT_TORCH}"
     port = port or free_port()
-    service = Service("python", "-c", WITHOUT_TORCH, *arguments, "--port", port, port=port)
+    service = Service("python", "-c", program, *arguments, "--port", port, port=port)
     service.command[0] = sys.executable
     return service
 

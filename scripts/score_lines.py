@@ -25,6 +25,7 @@ from edgecount.live.web.server import make_app
 from edgecount.web.settings import WebSettings
 from harness.clips import write_site
 from harness.walkers import DOOR
+from harness.web_client import client_of
 
 FULL_HD = (1920, 1080)
 NEW_YEAR_2026 = 1_767_225_600
@@ -91,21 +92,21 @@ def history(cameras: int = 20, days: int = 365) -> None:
             )
         print(f"{path.stat().st_size / 1e6:.0f} MB")
         (board := Board()).follow([], [], str(path))
-        client, one = (
-            make_app(WebSettings(), board, Metrics(board)).test_client(),
-            "camera=camera-7&class=people",
-        )
-        for address in (
+        one = "camera=camera-7&class=people"
+        addresses = (
             f"/history?{one}&from=2026-06-01&to=2026-06-02&step=quarter",
             f"/history?{one}&from=2026-06-01&to=2026-06-08&step=hour",
             f"/history?{one}&from=2026-01-01&to=2027-01-01&step=day",
             "/history.csv?from=2026-01-01&to=2027-01-01&step=day&zone=Asia/Kolkata",
             "/history.csv?from=2026-01-01&to=2027-01-01&step=hour",
             "/history.csv?from=2026-06-01&to=2026-06-08&step=minute",
-        ):
-            begun = time.perf_counter()
-            size = len(client.get(address).data)
-            print(f"{1000 * (time.perf_counter() - begun):.0f} ms, {size / 1e6:.2f} MB: {address}")
+        )
+        with client_of(make_app(WebSettings(), board, Metrics(board))) as client:
+            for address in addresses:
+                begun = time.perf_counter()
+                size = len(client.get(address).data)
+                milliseconds = 1000 * (time.perf_counter() - begun)
+                print(f"{milliseconds:.0f} ms, {size / 1e6:.2f} MB: {address}")
 
 
 if __name__ == "__main__":

@@ -131,6 +131,6 @@ def test_extreme_shapes_are_counted(crowd, size):
 
 
 def test_help_loads_no_heavy_library():
-    heavy = "torch onnx onnxruntime scipy matplotlib av flask polygraphy".split()
+    heavy = "torch onnx onnxruntime scipy matplotlib av starlette uvicorn polygraphy".split()
     program = f"import sys, edgecount.cli; print([m for m in {heavy} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

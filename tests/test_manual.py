@@ -21,7 +21,7 @@ from edgecount.models.checkpoint import STARTERS
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.choice import autotune
 from edgecount.training.run import TASKS
-from edgecount.web.connections import listen
+from edgecount.web.server import listen
 from harness import ROOT
 from harness.clips import MOVING, SCENE, write_clip
 from tests.support import linked_copy

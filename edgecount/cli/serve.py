@@ -23,12 +23,13 @@ def serve(
     """Count the pictures that other programs send over HTTP."""
     from edgecount.memory import share_one_heap
     from edgecount.service.admission import named_bundles
-    from edgecount.service.server import Service
+    from edgecount.service.server import CAPACITY, Service
     from edgecount.web.access import serving
     from edgecount.web.settings import plain_web
 
     share_one_heap()
-    web, signals = plain_web(address, port), []
+    web = plain_web(address, port)
+    signals: list[int] = []
     with ExitStack() as running:
         counters = {}
         for name, bundle in named_bundles(bundles).items():
@@ -37,7 +38,7 @@ def serve(
             notify(f"{name}: counting with {counter}")
         service = Service(counters, queue)
         running.enter_context(on_signals(lambda number, _: signals.append(number)))
-        page = running.enter_context(serving(service.app(web), web, service.capacity))
+        page = running.enter_context(serving(service.app(web), web, CAPACITY))
         notify(f"Send pictures to {page}count, or open {page} in a browser.")
         while not (signals or service.failure):
             time.sleep(0.1)

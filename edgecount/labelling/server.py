@@ -2,10 +2,13 @@
 
 import io
 from pathlib import Path
-from typing import Any
 
 import msgspec
-from flask import Flask, Response, abort, jsonify, request
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from edgecount.labelling.folder import ChangedMeanwhileError, LabelFolder, Mark
 from edgecount.labelling.suggester import Suggester
@@ -16,11 +19,19 @@ from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.images import read_picture, upright_size
 from edgecount.text import printable
 from edgecount.web.access import guarded_app
-from edgecount.web.connections import Capacity
+from edgecount.web.responses import json_response
+from edgecount.web.server import Capacity
 from edgecount.web.settings import WebSettings
 
 CAPACITY = Capacity(body_bytes=8 << 20)
+_PAGE = Path(__file__).parent / "page"
 _LARGEST_PICTURE = (8192, 8192)
+_STATUSES = {
+    ChangedMeanwhileError: 409,
+    EdgecountError: 422,
+    OSError: 422,
+    msgspec.MsgspecError: 422,
+}
 
 
 class _Accepted(msgspec.Struct, forbid_unknown_fields=True):
@@ -28,24 +39,18 @@ class _Accepted(msgspec.Struct, forbid_unknown_fields=True):
     version: str | None
 
 
-def make_app(settings: WebSettings, folder: LabelFolder, suggester: Suggester) -> Flask:
-    app = guarded_app(__name__, settings)
+def make_app(settings: WebSettings, folder: LabelFolder, suggester: Suggester) -> ASGIApp:
     # Not by number: a tab that is left open must not save onto another folder's pictures.
     by_key = {short_digest(printable(str(path.resolve()))): path for path in folder.pictures}
     classes = dict.fromkeys(suggester.classes)
 
-    def picture(key: str) -> Path:
-        return by_key.get(key) or abort(404)
+    def picture(request: Request) -> Path:
+        path = by_key.get(request.path_params["key"])
+        if path is None:
+            raise HTTPException(404)
+        return path
 
-    @app.errorhandler(EdgecountError)
-    @app.errorhandler(OSError)
-    @app.errorhandler(msgspec.MsgspecError)
-    def explain(error: Exception) -> tuple[Response, int]:
-        status = 409 if isinstance(error, ChangedMeanwhileError) else 422
-        return jsonify(error=printable(str(error))), status
-
-    @app.get("/folder")
-    def contents() -> Response:
+    def contents(_: Request) -> Response:
         pictures = [
             {
                 "key": key,
@@ -54,36 +59,50 @@ def make_app(settings: WebSettings, folder: LabelFolder, suggester: Suggester) -
             }
             for key, path in by_key.items()
         ]
-        return jsonify(pictures=pictures, classes=list(classes), colours=CLASS_COLOURS)
+        return json_response(
+            {"pictures": pictures, "classes": list(classes), "colours": CLASS_COLOURS}
+        )
 
-    @app.get("/pictures/<key>.jpg")
-    def upright(key: str) -> Response:
+    def upright(request: Request) -> Response:
         """As it is counted, whatever a browser would make of the file."""
-        image, encoded = read_picture(picture(key)), io.BytesIO()
+        image = read_picture(picture(request))
         image.thumbnail(_LARGEST_PICTURE)
+        encoded = io.BytesIO()
         image.save(encoded, "JPEG", quality=92, subsampling=0)
-        return Response(encoded.getvalue(), mimetype="image/jpeg")
+        return Response(encoded.getvalue(), media_type="image/jpeg")
 
-    @app.get("/labels/<key>")
-    def labels(key: str) -> Response:
-        path = picture(key)
-        if saved := folder.saved(path):
-            origin, marks = "accepted", saved.marks
-        elif (elsewhere := folder.labelled_elsewhere(path)) is not None:
-            origin, marks = "imported", elsewhere
-        else:
-            origin, marks = "suggested", suggester.marks(path)
-        answer: dict[str, Any] = {"origin": origin, "marks": msgspec.to_builtins(marks)}
-        version, contents = saved.version if saved else None, fingerprint(path).hex()
-        return jsonify(**answer, version=version, contents=contents, size=upright_size(path))
+    def labels(request: Request) -> Response:
+        path = picture(request)
+        saved = folder.saved(path)
+        origin, marks = ("accepted", saved.marks) if saved else unsaved_marks(path)
+        return json_response(
+            {
+                "origin": origin,
+                "marks": msgspec.to_builtins(marks),
+                "version": saved.version if saved else None,
+                "contents": fingerprint(path).hex(),
+                "size": upright_size(path),
+            }
+        )
 
-    @app.put("/labels/<key>")
-    def accept(key: str) -> Response:
-        accepted = msgspec.json.decode(request.get_data(), type=_Accepted)
+    def unsaved_marks(path: Path) -> tuple[str, list[Mark]]:
+        elsewhere = folder.labelled_elsewhere(path)
+        if elsewhere is not None:
+            return "imported", elsewhere
+        return "suggested", suggester.marks(path)
+
+    def accept(request: Request) -> Response:
+        accepted = msgspec.json.decode(request.state.body, type=_Accepted)
         for mark in accepted.marks:
             mark.name = suggester.usual_name(mark.name)
-        folder.accept(picture(key), accepted.marks, accepted.version)
+        folder.accept(picture(request), accepted.marks, accepted.version)
         classes.update(dict.fromkeys(mark.name for mark in accepted.marks))
-        return labels(key)
+        return labels(request)
 
-    return app
+    routes = [
+        Route("/folder", contents),
+        Route("/pictures/{key}.jpg", upright),
+        Route("/labels/{key}", labels),
+        Route("/labels/{key}", accept, methods=["PUT"]),
+    ]
+    return guarded_app(settings, _PAGE, routes, _STATUSES)

@@ -17,7 +17,9 @@ EXTRA_OF_MODULE = {
     **dict.fromkeys(("scipy", "matplotlib", "yaml"), "eval"),
     **dict.fromkeys(("torch", "torchvision", "open_clip", "huggingface_hub", "inflect"), "export"),
     **dict.fromkeys(("onnx", "onnx_graphsurgeon", "polygraphy"), "export"),
-    **dict.fromkeys(("av", "paho", "prometheus_client", "tomli", "flask", "waitress"), "live"),
+    **dict.fromkeys(("anyio", "prometheus_client", "python_multipart"), "serve"),
+    **dict.fromkeys(("starlette", "uvicorn"), "serve"),
+    **dict.fromkeys(("av", "paho", "tomli"), "live"),
 }
 
 CUDNN_PACKAGES = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13")

@@ -57,7 +57,7 @@ def description(bundles: list[str], needs_token: bool) -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": "edgecount", "version": __version__},
         "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
-        "security": [{"token": []}] * needs_token,
+        "security": [{"token": []}] if needs_token else [],
         "paths": {
             "/count": {"post": count},
             "/bundles": {

@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
+
+import anyio
+from starlette.responses import Response
 
 from edgecount.memory import release_memory
 from edgecount.runtime.backends.onnx_runtime import usable_cores
@@ -16,6 +17,7 @@ from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.images import as_image
 from edgecount.runtime.results import Drawing
 from edgecount.web.monitoring import Monitoring
+from edgecount.web.responses import json_response
 
 # Such a picture takes hundreds of megabytes, so only one is decoded at a time.
 _LARGE_PIXELS = 16_000_000
@@ -23,7 +25,7 @@ _LARGEST_DRAWING = (1920, 1920)
 
 
 class BusyError(EdgecountError):
-    """The queue is full, or nobody waits for the answer."""
+    """The queue is full, or its engine has failed."""
 
 
 @dataclass(frozen=True)
@@ -34,49 +36,52 @@ class Job:
     classes: list[str]
     source: str
     draws: bool
-    is_abandoned: Callable[[], bool]
 
 
 class Queue:
     """First come, first served. While one worker counts, the others decode."""
 
     def __init__(self, places: int, monitoring: Monitoring) -> None:
-        self.places, self._observe = places, monitoring.observe
-        self._workers = ThreadPoolExecutor(min(max(usable_cores() // 2, 2), 4), "count")
-        self._lock, self._large = threading.Lock(), threading.Lock()
+        self.places = places
+        self.workers = anyio.CapacityLimiter(min(max(usable_cores() // 2, 2), 4))
+        self._observe = monitoring.observe
+        self._large = threading.Lock()
         self._taken = 0
 
     def __len__(self) -> int:
         return self._taken
 
-    def answer(self, job: Job) -> dict[str, Any]:
-        """Waits for its turn, or raises at once."""
-        with self._lock:
-            if self._taken >= self.places:
-                raise BusyError("the queue is full; try again")
-            self._taken += 1
+    async def answer(self, job: Job) -> Response:
+        """Waits for its turn, or raises at once. Cancelled while it waits, it is not counted."""
+        if self._taken >= self.places:
+            raise BusyError("the queue is full; try again")
+        self._taken += 1
         try:
-            return self._workers.submit(self._work, job, time.monotonic()).result()
+            queued = time.monotonic()
+            return await anyio.to_thread.run_sync(self._work, job, queued, limiter=self.workers)
         finally:
-            with self._lock:
-                self._taken -= 1
+            self._taken -= 1
 
-    def _work(self, job: Job, queued: float) -> dict[str, Any]:
+    def _work(self, job: Job, queued: float) -> Response:
         self._observe("queue", time.monotonic() - queued)
         is_large = job.pixels > _LARGE_PIXELS
         try:
             with self._large if is_large else nullcontext():
-                if job.is_abandoned() or job.counter.predictor.scheduler.failure:
+                anyio.from_thread.check_cancelled()
+                if job.counter.predictor.scheduler.failure:
                     raise BusyError("it was not counted; try again")
-                return self._count(job)
+                return json_response(self._count(job))
         finally:
             if is_large:
                 release_memory()
 
     def _count(self, job: Job) -> dict[str, Any]:
-        started, lines, drawing = time.monotonic(), [], Drawing()
+        started = time.monotonic()
         counting = job.counter.predictor.start(job.contents, dict.fromkeys(job.classes))
-        self._observe("prepare", (prepared := time.monotonic()) - started)
+        prepared = time.monotonic()
+        self._observe("prepare", prepared - started)
+        lines = []
+        drawing = Drawing()
         for result in counting.results():
             lines.append({"source": job.source, **result.to_dict()})
             if job.draws:
@@ -84,6 +89,7 @@ class Queue:
         self._observe("count", time.monotonic() - prepared)
         answer: dict[str, Any] = {"results": lines, "model": job.counter.bundle.identifier}
         if job.draws:
-            (image := drawing.over(as_image(counting.tiles.picture))).thumbnail(_LARGEST_DRAWING)
+            image = drawing.over(as_image(counting.tiles.picture))
+            image.thumbnail(_LARGEST_DRAWING)
             answer["drawing"] = as_data_url(image)
         return answer

@@ -1,54 +1,63 @@
 """Who may ask any of edgecount's servers: whoever is on loopback, or has the token."""
 
 import hmac
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, jsonify, redirect, request, send_from_directory
+from starlette.applications import Starlette
+from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from edgecount.runtime.errors import SiteError
-from edgecount.web.connections import HEALTH_PATH, PAGE_ONLY, Capacity, answering, listen
+from edgecount.text import printable
+from edgecount.web.monitoring import HEALTH_PATH
+from edgecount.web.responses import refusal
+from edgecount.web.server import PAGE_ONLY, Capacity, answering, listen
 from edgecount.web.settings import WebSettings
 
 _SHARED = Path(__file__).parent / "shared"
-_HEADERS = {
-    "Cache-Control": "no-store",
-    "Content-Security-Policy": (
-        "default-src 'self'; img-src 'self' data: blob:; form-action 'self'; frame-ancestors 'none'"
-    ),
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-}
+_LOGIN_FORM = (_SHARED / "login.html").read_text("utf-8")
+# The login form is read on the event loop, and anyone may send one.
+_MOST_LOGIN_BYTES = 1 << 13
 
 
-def guarded_app(module: str, settings: WebSettings) -> Flask:
-    """It serves the folder `page` beside `module`, and what all pages share."""
-    app = Flask(module, static_folder="page", static_url_path="/page")
-    app.json.sort_keys = False  # type: ignore[attr-defined]
-    app.before_request(lambda: _admit(settings))
+def guarded_app(
+    settings: WebSettings,
+    page: Path,
+    routes: Sequence[Route],
+    statuses: Mapping[type[Exception], int],
+) -> ASGIApp:
+    """It serves `routes`, the folder `page`, and what all pages share.
 
-    @app.after_request
-    def add_headers(response: Response) -> Response:
-        response.headers.update(_HEADERS)
-        return response
-
-    @app.get("/")
-    def page() -> Response:
-        return app.send_static_file("index.html")
-
-    @app.get("/shared/<name>")
-    def shared(name: str) -> Response:
-        return send_from_directory(_SHARED, name)
-
+    An error of a kind in `statuses` is answered with that status and its own words.
+    """
+    handlers = {kind: _explaining(status) for kind, status in statuses.items()}
+    app = Starlette(
+        routes=[
+            *routes,
+            Route("/", lambda _: FileResponse(page / "index.html")),
+            Mount("/page", StaticFiles(directory=page)),
+            Mount("/shared", StaticFiles(directory=_SHARED)),
+        ],
+        middleware=[Middleware(_Guard, settings)],
+        exception_handlers={**handlers, HTTPException: _name_status, Exception: _name_status},
+    )
+    app.router.redirect_slashes = False
     return app
 
 
 @contextmanager
-def serving(app: Flask, settings: WebSettings, capacity: Capacity = PAGE_ONLY) -> Iterator[str]:
+def serving(app: ASGIApp, settings: WebSettings, capacity: Capacity = PAGE_ONLY) -> Iterator[str]:
     """Yields the address of its page."""
     try:
         listener = listen(settings.address, settings.port)
@@ -61,34 +70,68 @@ def serving(app: Flask, settings: WebSettings, capacity: Capacity = PAGE_ONLY) -
         yield f"http://{host}:{settings.port}/"
 
 
-def _admit(settings: WebSettings) -> Any:
-    """None lets the request through."""
-    if settings.token is None:
-        # Another site could otherwise point a name of its own at loopback, and read the frames.
-        host = urlsplit(f"//{request.host}").hostname
-        if host in ("localhost", "127.0.0.1", "::1", settings.address):
+def _explaining(status: int) -> Callable[[Request, Exception], Any]:
+    async def explain(_: Request, error: Exception) -> Response:
+        return refusal(status, printable(str(error)))
+
+    return explain
+
+
+async def _name_status(_: Request, error: Exception) -> Response:
+    """An unforeseen error's words may hold a path, so they go to the log alone."""
+    if not isinstance(error, HTTPException):
+        error = HTTPException(HTTPStatus.INTERNAL_SERVER_ERROR)
+    response = refusal(error.status_code, error.detail.lower())
+    response.headers.update(error.headers or {})
+    return response
+
+
+class _Guard:
+    def __init__(self, app: ASGIApp, settings: WebSettings) -> None:
+        self._app = app
+        self._hosts = ("localhost", "127.0.0.1", "::1", settings.address)
+        self._token = (settings.token or "").encode()
+        # Browsers share cookies among a host's ports, so each token has its own name.
+        self._cookie_name = "edgecount-" + hmac.new(self._token, b"name", "sha256").hexdigest()[:8]
+        self._cookie = hmac.new(self._token, b"cookie", "sha256").hexdigest()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        check = self._check_token if self._token else self._check_host
+        instead = check(Request(scope))
+        await (instead or self._app)(scope, receive, send)
+
+    def _check_host(self, request: Request) -> Response | None:
+        """Another site could otherwise point a name of its own at loopback, and read the frames."""
+        with suppress(ValueError):
+            if urlsplit("//" + request.headers.get("Host", "")).hostname in self._hosts:
+                return None
+        return refusal(403, "without a token, only requests to localhost are answered")
+
+    def _check_token(self, request: Request) -> Response | None:
+        path = request.scope["path"]
+        if path == "/":
+            return self._log_in(request)
+        if path == HEALTH_PATH or path.startswith("/shared/") or self._has_token(request):
             return None
-        return jsonify(error="without a token, only requests to localhost are answered"), 403
-    token = settings.token.encode()
-    # Browsers keep one set of cookies for all of a host's ports, so each token has its own name.
-    name = "edgecount-" + hmac.new(token, b"name", "sha256").hexdigest()[:8]
-    cookie = hmac.new(token, b"cookie", "sha256").hexdigest()
-    typed = request.values.get("token") if request.path == "/" else None
-    # In a query, + stands for a space.
-    if typed and hmac.compare_digest(*(t.replace(b" ", b"+") for t in (typed.encode(), token))):
+        return refusal(401, "this needs the token, as `Authorization: Bearer TOKEN`")
+
+    def _log_in(self, request: Request) -> Response | None:
+        form = QueryParams(request.state.body[:_MOST_LOGIN_BYTES])
+        typed = request.query_params.get("token", form.get("token"))
+        if typed is None:
+            return None if self._has_token(request) else HTMLResponse(_LOGIN_FORM, 401)
         # So that the token does not stay in the address bar.
-        response = redirect(".", 303)
-        response.set_cookie(name, cookie, httponly=True, samesite="Lax")
-        return response
-    bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-    if (
-        request.path == HEALTH_PATH
-        or request.endpoint == "shared"
-        or hmac.compare_digest(bearer.encode(), token)
-        or hmac.compare_digest(request.cookies.get(name, "").encode(), cookie.encode())
-    ):
-        return redirect(".", 303) if typed is not None else None
-    if request.path != "/":
-        return jsonify(error="this needs the token, as `Authorization: Bearer TOKEN`"), 401
-    form = (_SHARED / "login.html").read_text("utf-8")
-    return Response(form if typed is None else form.replace('"alert" hidden', '"alert"'), 401)
+        to_page = RedirectResponse(".", 303)
+        # In a query, + stands for a space.
+        if hmac.compare_digest(typed.encode().replace(b" ", b"+"), self._token.replace(b" ", b"+")):
+            to_page.set_cookie(self._cookie_name, self._cookie, httponly=True, samesite="lax")
+        elif not self._has_token(request):
+            return HTMLResponse(_LOGIN_FORM.replace('"alert" hidden', '"alert"'), 401)
+        return to_page
+
+    def _has_token(self, request: Request) -> bool:
+        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if hmac.compare_digest(bearer.encode(), self._token):
+            return True
+        cookie = request.cookies.get(self._cookie_name, "")
+        return hmac.compare_digest(cookie.encode(), self._cookie.encode())

@@ -1,164 +1,141 @@
-"""Serving a WSGI app so that no number of slow or idle clients can starve `/health`.
+"""Keeping the connections few, so that no number of slow or idle clients can starve `/health`.
 
-Waitress reads requests and sends answers on one thread that waits for no client, and hands only
-whole requests to its workers. The classes here close the ways in which it could still be held up.
+Uvicorn waits for a request for ever, and accepts until the process has no descriptor left. Its
+`http` setting takes any asyncio protocol, so one that sets these limits stands in front of its own.
 """
 
-import logging
-import socket
-import threading
+import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from http import HTTPStatus
-from typing import Any
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, cast
 
-from flask import Flask
-from waitress import wasyncore
-from waitress.channel import HTTPChannel
-from waitress.server import TcpWSGIServer
-from waitress.task import ThreadedTaskDispatcher
+from starlette.types import Scope
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from edgecount.web.uploads import DRAINED_FACTOR, Upload
-
-HEALTH_PATH = "/health"
-# Each may hold a file as well as its socket. A service has 1024 descriptors, cameras included.
+# A service has 1024 descriptors, cameras included.
 MOST_CONNECTIONS = 128
+ACCEPTED_AT_ONCE = 8
+STALL_S = 10
+# Longer than the minute for which proxies keep theirs, or they would send into a closing one.
+KEEP_ALIVE_S = 75
 
-_STOP_S = 0.3
-# At the end, an upload that is under way gets this long to arrive.
-_LAST_UPLOADS_S = 5.0
-_BODIES_HELD = 8
-_SETTINGS: dict[str, Any] = {
-    "max_request_header_size": 1 << 16,
-    # Or a large answer, which may show a picture, would go into a temporary file.
-    "outbuf_overflow": 1 << 30,
-    "recv_bytes": 1 << 18,
-    "channel_timeout": 10,
-    "cleanup_interval": 1,
-    # At this limit waitress would stop accepting, so it is never reached.
-    "connection_limit": 2 * MOST_CONNECTIONS,
-    "log_socket_errors": False,
-}
+# These may not have been read yet, which takes the loop a few turns.
+_SPARED_NEWEST = 3 * ACCEPTED_AT_ONCE
+
+_Ends = tuple[Any, Any]
 
 
-@dataclass(frozen=True)
-class Capacity:
-    body_bytes: int = 1 << 16
-    """Of one request. All together may hold eight times as much, and none goes to the disk."""
-    threads: int = 4
-    finish_s: float = 0.0
-    """At the end, accepted requests are answered for up to this long."""
-    notices_departures: bool = False
-    """The app can ask `waitress.client_disconnected`."""
+class Phase(Enum):
+    RECEIVING = auto()
+    ANSWERING = auto()
+    ANSWERED = auto()
 
 
-PAGE_ONLY = Capacity()
+class Connection(asyncio.Protocol):
+    """It passes every event on to `http`, and knows for how long the client has done nothing."""
 
+    def __init__(self, http: asyncio.Protocol, owner: "Connections") -> None:
+        self.phase = Phase.RECEIVING
+        self.on_departure: Callable[[], None] | None = None
+        self._http = http
+        self._owner = owner
+        self._last_progress = owner.clock()
+        self._unsent_bytes = 0
 
-class _OneRequest(HTTPChannel):
-    """Or a client could ask again and again without reading, until a worker waits for it."""
-
-    parser_class = Upload
-    server: Any
-
-    def service(self) -> None:
-        request = self.requests[0]
-        request.headers = {**request.headers, "CONNECTION": "close"}
-        super().service()
-
-    def received(self, data: bytes) -> bool:
-        is_taken = super().received(data)
-        self.server.limit_bodies()
-        return is_taken
-
-
-class _Server(TcpWSGIServer):
-    channel_class = _OneRequest
-    active_channels: Any
-
-    def __init__(self, app: Flask, listener: socket.socket, capacity: Capacity) -> None:
-        self._capacity = capacity
-        self._sockets: dict[int, Any] = {}
-        where = (listener.family, listener.type, listener.proto, listener.getsockname())
-        super().__init__(
-            app,
-            self._sockets,
-            _sock=listener,
-            sockinfo=where,
-            bind_socket=False,
-            threads=capacity.threads,
-            max_request_body_size=DRAINED_FACTOR * capacity.body_bytes,
-            inbuf_overflow=DRAINED_FACTOR * capacity.body_bytes,
-            channel_request_lookahead=int(capacity.notices_departures),
-            **_SETTINGS,
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.ends = _ends(
+            transport.get_extra_info("peername"), transport.get_extra_info("sockname")
         )
-        self._health_worker = ThreadedTaskDispatcher()
-        self._health_worker.set_thread_count(1)
+        self._http.connection_made(transport)
+        self._owner.add(self)
 
-    def handle_accept(self) -> None:
-        """The oldest connection makes room for the newest, if possible one that asked nothing."""
-        super().handle_accept()
-        if len(channels := self.active_channels.values()) > MOST_CONNECTIONS:
-            *others, _ = channels
-            min(others, key=lambda c: bool(c.requests or c.total_outbufs_len)).handle_close()
+    def data_received(self, data: bytes) -> None:
+        self._last_progress = self._owner.clock()
+        if self.phase is Phase.ANSWERED:
+            self.phase = Phase.RECEIVING
+        self._http.data_received(data)
 
-    def limit_bodies(self) -> None:
-        """The upload that has been under way for longest makes room."""
-        channels = self.active_channels.values()
-        uploads = [c.request for c in channels if c.request and c.request.held_bytes]
-        held = sum(
-            r.held_bytes for r in (*uploads, *(r for c in channels for r in tuple(c.requests)))
-        )
-        while uploads and held > _BODIES_HELD * self._capacity.body_bytes:
-            held -= (oldest := uploads.pop(0)).held_bytes
-            oldest.refuse(HTTPStatus.SERVICE_UNAVAILABLE, "too many uploads at once; try again")
+    def eof_received(self) -> bool:
+        """True keeps it open, for a client that has shut its sending side and waits."""
+        return self.phase is Phase.ANSWERING and not self._owner.takes_eof_for_departure
 
-    def add_task(self, task: Any) -> None:
-        """The health check does not queue behind pictures."""
-        request = task.requests[0]
-        is_health = not request.error and request.path == HEALTH_PATH
-        (self._health_worker if is_health else self.task_dispatcher).add_task(task)
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
 
-    def run_until(self, stopping: threading.Event) -> None:
-        while not stopping.is_set():
-            self._turn()
-        # Only the listener, so that a reload can have its port at once.
-        wasyncore.dispatcher.close(self)
-        stopped = time.monotonic()
-        while (waited := time.monotonic() - stopped) < self._capacity.finish_s and any(
-            c.requests or c.total_outbufs_len or (c.request and waited < _LAST_UPLOADS_S)
-            for c in self.active_channels.values()
-        ):
-            self._turn()
-        for channel in list(self.active_channels.values()):
-            channel.handle_close()
-        self._health_worker.shutdown()
-        self.task_dispatcher.shutdown()
-        self.close()
+    def resume_writing(self) -> None:
+        self._last_progress = self._owner.clock()
+        self._http.resume_writing()
 
-    def _turn(self) -> None:
-        wasyncore.loop(0.1, use_poll=True, map=self._sockets, count=1)
+    def connection_lost(self, error: Exception | None) -> None:
+        self._owner.discard(self)
+        self._http.connection_lost(error)
+        if self.on_departure:
+            self.on_departure()
+
+    @property
+    def awaits_answer(self) -> bool:
+        return self.phase is Phase.ANSWERING or self._transport.get_write_buffer_size() > 0
+
+    def close_if_stalled(self) -> None:
+        now = self._owner.clock()
+        unsent = self._transport.get_write_buffer_size()
+        is_servers_turn = self.phase is Phase.ANSWERING and not unsent
+        if is_servers_turn or unsent != self._unsent_bytes:
+            self._last_progress = now
+        self._unsent_bytes = unsent
+        is_resting = self.phase is Phase.ANSWERED and not unsent
+        if now - self._last_progress > (KEEP_ALIVE_S if is_resting else STALL_S):
+            self.close()
+
+    def close(self) -> None:
+        self._owner.discard(self)
+        self._transport.abort()
 
 
-def listen(address: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    return socket.create_server((address, port), family=family, dualstack_ipv6=address == "::")
+class Connections:
+    """All of one server's, oldest first. Only the event loop uses it."""
+
+    def __init__(
+        self, takes_eof_for_departure: bool, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.takes_eof_for_departure = takes_eof_for_departure
+        self.clock = clock
+        self._open: dict[_Ends, Connection] = {}
+
+    def protocol(self, **arguments: Any) -> Connection:
+        """For uvicorn's `http` setting.
+
+        h11 and not httptools, which bounds neither headers nor pipelined requests, and drops the
+        body of a request that offers HTTP/2, as Java's client does.
+        """
+        return Connection(H11Protocol(**arguments), self)
+
+    def all(self) -> list[Connection]:
+        return list(self._open.values())
+
+    def of(self, scope: Scope) -> Connection | None:
+        """None if the client has gone already."""
+        return self._open.get(_ends(scope["client"], scope["server"]))
+
+    def add(self, connection: Connection) -> None:
+        """The oldest makes room for the newest, if possible one that waits for no answer."""
+        if None in connection.ends:
+            connection.close()
+            return
+        if replaced := self._open.get(connection.ends):
+            replaced.close()
+        self._open[connection.ends] = connection
+        if len(self._open) > MOST_CONNECTIONS:
+            older = self.all()[:-_SPARED_NEWEST]
+            min(older, key=lambda each: each.awaits_answer).close()
+
+    def discard(self, connection: Connection) -> None:
+        if self._open.get(connection.ends) is connection:
+            del self._open[connection.ends]
 
 
-@contextmanager
-def answering(
-    app: Flask, listener: socket.socket, capacity: Capacity = PAGE_ONLY
-) -> Iterator[None]:
-    """Serves on threads of its own, and closes `listener` at the end."""
-    # It warns whenever a request waits for a worker.
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    server, stopping = _Server(app, listener, capacity), threading.Event()
-    thread = threading.Thread(target=server.run_until, args=(stopping,), name="web", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join(capacity.finish_s + _STOP_S)
+def _ends(client: Any, server: Any) -> _Ends:
+    """Each as (host, port), or None once the socket is reset. IPv6 adds two numbers to them."""
+    return client and tuple(client[:2]), server and tuple(server[:2])

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from flask import Flask, Response, jsonify
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
     CollectorRegistry,
@@ -11,8 +10,13 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
-from edgecount.web.connections import HEALTH_PATH
+from edgecount.web.responses import json_response
+
+HEALTH_PATH = "/health"
 
 _BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
@@ -34,14 +38,17 @@ class Monitoring:
     def observe(self, stage: str, seconds: float) -> None:
         self._stages.labels(stage).observe(seconds)
 
-    def add_routes(self, app: Flask, health: Callable[[], tuple[bool, dict[str, Any]]]) -> None:
-        """`health` gives whether all is well, and what anyone may know about it."""
+    def routes(self, health: Callable[[Request], tuple[bool, dict[str, Any]]]) -> list[Route]:
+        """`health` gives whether all is well, and what anyone may know about it.
 
-        @app.get("/metrics")
-        def exposition() -> Response:
-            return Response(generate_latest(self.registry), content_type=CONTENT_TYPE_LATEST)
+        It runs on the event loop, so that it queues behind no work, and must not block.
+        """
 
-        @app.get(HEALTH_PATH)
-        def check() -> tuple[Response, int]:
-            is_well, details = health()
-            return jsonify(details), 200 if is_well else 503
+        def exposition(_: Request) -> Response:
+            return Response(generate_latest(self.registry), media_type=CONTENT_TYPE_LATEST)
+
+        async def check(request: Request) -> Response:
+            is_well, details = health(request)
+            return json_response(details, 200 if is_well else 503)
+
+        return [Route("/metrics", exposition), Route(HEALTH_PATH, check)]

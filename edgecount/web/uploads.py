@@ -1,63 +1,91 @@
-"""Receiving a request's body in memory, and refusing it in a way that its sender gets to read."""
+"""Receiving requests' bodies in a bounded memory, and refusing them so that the sender hears it."""
 
-import json
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
-from typing import Any
 
-from waitress.parser import HTTPRequestParser
-from waitress.utilities import Error
+from starlette.requests import Request
+from starlette.responses import Response
 
+from edgecount.web.responses import refusal
+
+# All bodies together may hold this many times the limit of one.
+_BODIES_HELD = 8
 # Closing on a client that still sends would reset the connection and lose the answer. So this many
 # times the limit is read and thrown away.
-DRAINED_FACTOR = 8
+_DRAINED_FACTOR = 8
 
 
-class Refusal(Error):
-    def __init__(self, status: HTTPStatus, why: str) -> None:
-        super().__init__(why)
-        self.code, self.reason = status.value, status.phrase
-
-    def to_response(self, ident: Any = None) -> Any:
-        headers = [("Content-Type", "application/json")] + [("Retry-After", "1")] * (
-            self.code == 503
-        )
-        return f"{self.code} {self.reason}", headers, json.dumps({"error": self.body}).encode()
-
-
-class _Nowhere:
+class Upload:
     def __init__(self) -> None:
-        self._bytes = 0
+        self.refusal: Response | None = None
+        self.is_whole = False
+        self._buffer = io.BytesIO()
 
-    def __len__(self) -> int:
-        return self._bytes
-
-    def append(self, data: bytes) -> None:
-        self._bytes += len(data)
-
-    def close(self) -> None:
-        pass
-
-
-class Upload(HTTPRequestParser):
-    refusal: Refusal | None = None
-    body_rcv: Any
-    error: Any
+    @property
+    def body(self) -> bytes:
+        return self._buffer.getvalue()
 
     @property
     def held_bytes(self) -> int:
-        return 0 if self.refusal else self.body_bytes_received
+        return self._buffer.tell()
+
+    def add(self, chunk: bytes) -> None:
+        if self.refusal is None:
+            self._buffer.write(chunk)
 
     def refuse(self, status: HTTPStatus, why: str) -> None:
-        self.refusal = Refusal(status, why)
-        held, self.body_rcv.buf = self.body_rcv.buf, _Nowhere()
-        held.close()
+        self.refusal = refusal(status, why)
+        self._buffer = io.BytesIO()
 
-    def received(self, data: bytes) -> int:
-        consumed, most = super().received(data), self.adj.max_request_body_size // DRAINED_FACTOR
-        if not self.refusal and max(self.content_length, self.body_bytes_received) > most:
-            self.refuse(
-                HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body is past the limit of {most:,} bytes"
-            )
-        if self.refusal and (self.completed or self.expect_continue):
-            self.error, self.completed, self.expect_continue = self.refusal, True, False
-        return consumed
+
+class Uploads:
+    """All of one server's, oldest first. Only the event loop uses it."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._held: list[Upload] = []
+
+    @contextmanager
+    def holding(self) -> Iterator[Upload]:
+        """A body takes memory until it is answered."""
+        upload = Upload()
+        self._held.append(upload)
+        try:
+            yield upload
+        finally:
+            self._held.remove(upload)
+
+    async def receive(self, upload: Upload, request: Request) -> None:
+        """Ends with a whole body, or with a refusal."""
+        most_drained = _DRAINED_FACTOR * self._most_bytes
+        announced = int(request.headers.get("Content-Length", 0))
+        self._check_size(upload, announced)
+        waits_for_leave = request.headers.get("Expect", "").lower() == "100-continue"
+        if upload.refusal and (waits_for_leave or announced > most_drained):
+            return
+        received = 0
+        async for chunk in request.stream():
+            received += len(chunk)
+            self._check_size(upload, received)
+            if received > most_drained:
+                return
+            upload.add(chunk)
+            self._make_room()
+        upload.is_whole = True
+
+    def _check_size(self, upload: Upload, size: int) -> None:
+        if size > self._most_bytes:
+            why = f"the body is past the limit of {self._most_bytes:,} bytes"
+            upload.refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, why)
+
+    def _make_room(self) -> None:
+        """The upload that has been under way for longest gives up its memory."""
+        excess = sum(upload.held_bytes for upload in self._held) - _BODIES_HELD * self._most_bytes
+        for upload in self._held:
+            if excess <= 0:
+                return
+            if upload.held_bytes and not upload.is_whole:
+                excess -= upload.held_bytes
+                upload.refuse(HTTPStatus.SERVICE_UNAVAILABLE, "too many uploads at once; try again")

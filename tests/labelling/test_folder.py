@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from edgecount.labels.layouts import read_dataset
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import DataError
 from edgecount.web.settings import WebSettings
+from harness.web_client import client_of
 from tests.labels.test_layouts import COCO, POINTS, write
 from tests.support import run_in_process_of_its_own
 
@@ -25,12 +27,12 @@ SHAPES = [
 @pytest.fixture
 def serve(own_cache):
     """Returns a function that gives a client for a folder, and its pictures' addresses."""
-    with Counter("people") as counter:
+    with Counter("people") as counter, ExitStack() as servers:
 
         def client(root, *classes):
             folder = LabelFolder(root)
             suggester = Suggester(counter, list(classes), folder.classes)
-            client = make_app(WebSettings(), folder, suggester).test_client()
+            client = servers.enter_context(client_of(make_app(WebSettings(), folder, suggester)))
             return client, [f"/labels/{p['key']}" for p in client.get("/folder").json["pictures"]]
 
         yield client

@@ -1,3 +1,6 @@
+import time
+from datetime import datetime
+
 import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
@@ -23,7 +26,8 @@ def test_the_page_and_the_metrics_behind_a_token(crowd, mjpeg, tmp_path, page):
     port, camera = free_port(), {"name": NAME, "source": mjpeg.url, "rate": 1}
     site = write_site(tmp_path, crowd, [camera], web={"port": port, "token": "${TOKEN}"})
     with Watcher("--config", site, TOKEN=TOKEN) as watcher:
-        count = watcher.next_line(status="ok")["count"]
+        reading = watcher.next_line(status="ok")
+        count = reading["count"]
         for path in (
             "/",
             "/?token=wrong",
@@ -40,7 +44,9 @@ def test_the_page_and_the_metrics_behind_a_token(crowd, mjpeg, tmp_path, page):
         assert [(s.labels["camera"], s.value) for s in families["edgecount_count"]] == [
             (NAME, count)
         ]
-        assert families["edgecount_frame_age_seconds"][0].value < 2
+        # The newest frame is no older than one that has been counted, however slow the machine.
+        counted_age = time.time() - datetime.fromisoformat(reading["time"]).timestamp()
+        assert 0 <= families["edgecount_frame_age_seconds"][0].value <= counted_age
         assert {"prepare", "count"} <= {
             s.labels["stage"] for s in families["edgecount_stage_seconds"]
         }

@@ -34,7 +34,8 @@ def test_each_module_is_advised_with_an_extra_that_brings_it():
     ("absent", "unavailable"),
     [
         (None, []),
-        ("flask", ["watch"]),
+        ("av", ["watch"]),
+        ("uvicorn", ["serve, label", "watch"]),
         ("torchvision", ["export, train"]),
         ("pyyaml", ["export, train", "eval, calibrate"]),
     ],

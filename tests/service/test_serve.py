@@ -7,6 +7,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from anyio import CapacityLimiter
 from openapi_schema_validator import validate as validate_answer
 from openapi_spec_validator import validate
 from PIL import Image
@@ -15,8 +16,9 @@ from playwright.sync_api import expect
 from edgecount import Counter
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import BackendError
-from edgecount.service.server import Service
-from edgecount.web.connections import answering, listen
+from edgecount.service.forms import read_form
+from edgecount.service.server import CAPACITY, Service
+from edgecount.web.server import answering, listen
 from edgecount.web.settings import WebSettings
 from harness.clips import SCENE, jpeg_of
 from harness.services import HOST, edgecount_server, eventually, fetch, listens
@@ -59,7 +61,7 @@ def served(small):
         backend.run_batch = gated
         state.gate.set()
         state.port = (listener := listen(HOST, 0)).getsockname()[1]
-        capacity = replace(service.capacity, body_bytes=BODY_BYTES, finish_s=1)
+        capacity = replace(CAPACITY, body_bytes=BODY_BYTES, finish_s=1)
         opened.enter_context(answering(service.app(WebSettings()), listener, capacity))
         yield state
         state.gate.set()
@@ -97,6 +99,8 @@ def test_what_is_wrong_gets_a_short_reason_and_no_count(served, small):
     cases = [
         (400, "send a picture", {"body": b""}),
         (400, "one picture as a file, not 2", form(JPEG, JPEG)),
+        (400, "at most 100 parts", form(*[b"a"] * 101)),
+        (400, "form is damaged", form(JPEG) | {"body": JPEG}),
         (400, "no parameter 'url'", {"body": JPEG, "query": "?url=http://127.0.0.1/a.jpg"}),
         (
             400,
@@ -140,7 +144,7 @@ def test_past_the_queue_is_503_and_each_gets_its_own_answer(served):
 
 def test_an_abandoned_picture_is_not_counted(served, monkeypatch):
     served.gate.clear()
-    monkeypatch.setattr(served.queue, "_workers", ThreadPoolExecutor(1))
+    monkeypatch.setattr(served.queue, "workers", CapacityLimiter(1))
     with ThreadPoolExecutor(1) as client:
         first = client.submit(post, served.port, JPEG)
         eventually(lambda: served.queue)
@@ -160,7 +164,7 @@ def test_a_large_drawing_goes_into_no_file(served, monkeypatch):
 
 def test_uploads_stay_in_a_bounded_memory(served, monkeypatch):
     monkeypatch.setattr("tempfile.TemporaryFile", None)
-    monkeypatch.setattr("werkzeug.formparser.SpooledTemporaryFile", None)
+    monkeypatch.setattr("tempfile.NamedTemporaryFile", None)
     with ExitStack() as opened:
         slow = [
             opened.enter_context(begun(served.port, BODY_BYTES, bytes(BODY_BYTES - 1)))
@@ -171,6 +175,13 @@ def test_uploads_stay_in_a_bounded_memory(served, monkeypatch):
             connection.sendall(b"\0")
         statuses = [int(connection.recv(99).split()[1]) for connection in slow]
     assert statuses.count(415) <= 8 and statuses[0] == 503 and statuses[-1] == 415
+
+
+def test_a_large_form_goes_into_no_file(monkeypatch):
+    monkeypatch.setattr("tempfile.NamedTemporaryFile", None)
+    sent = form(bytes(3 << 20), draw="true")
+    found = read_form(sent["Content-Type"], sent["body"])
+    assert (found.fields, found.files) == ([("draw", "true")], [("a.jpg", bytes(3 << 20))])
 
 
 def test_after_an_engines_error_nothing_is_counted(served):
@@ -192,6 +203,13 @@ def test_sigterm_finishes_what_was_accepted(crowd):
             assert under_way.recv(99).startswith(b"HTTP/1.1 200")
         assert [answer.result()[0] for answer in answers] == [200] * 4
         assert server._process.wait(10) == 0
+
+
+def test_it_needs_nothing_of_watch():
+    absent = ["av", "paho", "edgecount.live"]
+    with edgecount_server("serve", "people", without=absent) as server:
+        assert post(server.port, **form(JPEG, draw="true"))[0] == 200
+        assert fetch(server.port, "/")[0] == fetch(server.port, "/metrics")[0] == 200
 
 
 def test_two_bundles_cannot_share_a_name(edgecount):

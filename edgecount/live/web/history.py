@@ -1,56 +1,51 @@
 """The addresses that give the history."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
-from flask import Blueprint, Response, jsonify, request
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from edgecount.live.history.queries import Range, Reader
 from edgecount.live.web.board import Board
 from edgecount.runtime.errors import UsageError
+from edgecount.web.responses import Download, json_response, refusal
+
+_Answer = Callable[[Reader, Range, str | None, str | None], Response]
 
 
-def history_routes(board: Board) -> Blueprint:
-    routes = Blueprint("history", __name__)
-
-    def asked() -> tuple[Reader, Range, str | None, str | None]:
+def history_routes(board: Board) -> list[Route]:
+    def read(answer: _Answer, request: Request) -> Response:
         if board.history is None:
             raise UsageError("no history is kept; set `history` under [outputs] in site.toml")
-        given = request.args.get
+        given = request.query_params.get
         wanted = Range.parse(
             given("from", ""), given("to", ""), given("step", "hour"), given("zone", "")
         )
-        return Reader(board.history, wanted), wanted, given("camera"), given("class")
+        try:
+            return answer(Reader(board.history, wanted), wanted, given("camera"), given("class"))
+        except sqlite3.Error as error:
+            return refusal(503, f"the history cannot be read: {error}")
 
-    @routes.errorhandler(sqlite3.Error)
-    def explain(error: Exception) -> tuple[Response, int]:
-        return jsonify(error=f"the history cannot be read: {error}"), 503
+    return [Route("/history", partial(read, _chart)), Route("/history.csv", partial(read, _table))]
 
-    @routes.get("/history")
-    def chart() -> Response:
-        reader, wanted, camera, class_name = asked()
-        with closing(reader):
-            if camera is None or class_name is None:
-                raise UsageError("name a `camera` and a `class`, or ask for /history.csv")
-            found = reader.series(camera, class_name)
-            heat = next((reader.heat(n) for s, n in found.items() if s.kind == "count"), None)
-            series = [
-                {"kind": series.kind, "name": series.name, "steps": reader.steps(series, number)}
-                for series, number in found.items()
-            ]
-        cells = None if heat is None else heat.astype(float).round(5).tolist()
-        return jsonify(edges=wanted.edges, series=series, heat=cells)
 
-    @routes.get("/history.csv")
-    def table() -> Response:
-        reader, _, camera, class_name = asked()
+def _chart(reader: Reader, wanted: Range, camera: str | None, class_name: str | None) -> Response:
+    with closing(reader):
+        if camera is None or class_name is None:
+            raise UsageError("name a `camera` and a `class`, or ask for /history.csv")
+        found = reader.series(camera, class_name)
+        heat = next((reader.heat(n) for s, n in found.items() if s.kind == "count"), None)
+        series = [
+            {"kind": series.kind, "name": series.name, "steps": reader.steps(series, number)}
+            for series, number in found.items()
+        ]
+    cells = None if heat is None else heat.astype(float).round(5).tolist()
+    return json_response({"edges": wanted.edges, "series": series, "heat": cells})
 
-        def rows() -> Iterator[str]:
-            with closing(reader):
-                yield from reader.csv(camera, class_name)
 
-        download = {"Content-Disposition": "attachment; filename=history.csv"}
-        return Response(rows(), mimetype="text/csv", headers=download)
-
-    return routes
+def _table(reader: Reader, _: Range, camera: str | None, class_name: str | None) -> Response:
+    return Download(reader.csv(camera, class_name), "history.csv", "text/csv", reader.close)

@@ -1,11 +1,17 @@
 """What each address of the live page answers."""
 
+import json
 import time
+from pathlib import Path
 from typing import Any
 
 import msgspec
-from flask import Flask, Response, abort, jsonify, request
 from PIL import Image
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from edgecount.live.outputs.base import View
 from edgecount.live.readings import Reading
@@ -17,70 +23,97 @@ from edgecount.runtime.drawing import as_data_url, as_jpeg, draw_layers
 from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.images import scaled_pixels, size_of
 from edgecount.web.access import guarded_app
+from edgecount.web.responses import json_response
 from edgecount.web.settings import WebSettings
 
-_LARGEST_FRAME, _WIDEST_VIEW = (1280, 1280), 1920
+_PAGE = Path(__file__).parent / "page"
+_LARGEST_FRAME = (1280, 1280)
+_WIDEST_VIEW = 1920
 
 
-def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> Flask:
-    app = guarded_app(__name__, settings)
-    app.register_blueprint(history_routes(board))
+def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> ASGIApp:
+    def panel_of(request: Request) -> Panel:
+        for panel in board.panels:
+            if panel.number == request.path_params["number"]:
+                return panel
+        raise HTTPException(404)
 
-    def panel_of(number: int) -> Panel:
-        return next((panel for panel in board.panels if panel.number == number), None) or abort(404)
+    def latest(request: Request) -> tuple[Reading, View]:
+        reading, view = panel_of(request).latest or (None, None)
+        if reading is None or view is None:
+            raise HTTPException(404)
+        return reading, view
 
-    def latest(number: int) -> tuple[Reading, View]:
-        reading, view = panel_of(number).latest or abort(404)
-        return reading, view or abort(404)
-
-    @app.errorhandler(EdgecountError)
-    def explain(error: Exception) -> tuple[Response, int]:
-        return jsonify(error=str(error)), 400
-
-    @app.get("/state")
-    def state() -> Response:
-        return jsonify(
-            now=time.time(),
-            history_s=HISTORY_S,
-            has_history=bool(board.history),
-            reload_refused=board.is_reload_refused,
-            failing_outputs=_failing(board),
-            panels=[_describe(panel) for panel in board.panels],
+    def state(_: Request) -> Response:
+        return json_response(
+            {
+                "now": time.time(),
+                "history_s": HISTORY_S,
+                "has_history": bool(board.history),
+                "reload_refused": board.is_reload_refused,
+                "failing_outputs": _failing(board),
+                "panels": [_describe(panel) for panel in board.panels],
+            }
         )
 
-    @app.get("/frame/<int:number>.jpg")
-    def frame(number: int) -> Response:
-        (image := latest(number)[1].drawn()).thumbnail(_LARGEST_FRAME)
-        return Response(as_jpeg(image), mimetype="image/jpeg")
+    def frame(request: Request) -> Response:
+        _, view = latest(request)
+        image = view.drawn()
+        image.thumbnail(_LARGEST_FRAME)
+        return Response(as_jpeg(image), media_type="image/jpeg")
 
-    @app.get("/view/<int:number>")
-    def view(number: int) -> Response:
+    def view(request: Request) -> Response:
         """A picture with its time and its points, which the page draws at the screen's size."""
-        reading, view = latest(number)
+        reading, view = latest(request)
         width, height = size_of(view.pixels)
-        wanted = min(max(request.args.get("width", width, type=int), 64), width, _WIDEST_VIEW)
+        wanted = min(max(_whole_number(request, "width", width), 64), width, _WIDEST_VIEW)
         image = Image.fromarray(scaled_pixels(view.pixels, (wanted, -(-height * wanted // width))))
-        points = view.result.points
-        image = draw_layers(image, [], view.result.density) if points is None else image
-        return jsonify(
-            time=reading.time,
-            picture=as_data_url(image),
-            points=[] if points is None else (points[:, :2] / (width, height)).round(4).tolist(),
+        points = []
+        if view.result.points is None:
+            image = draw_layers(image, [], view.result.density)
+        else:
+            points = (view.result.points[:, :2] / (width, height)).round(4).tolist()
+        return json_response(
+            {"time": reading.time, "picture": as_data_url(image), "points": points}
         )
 
-    @app.post("/shapes/<int:number>")
-    def shapes(number: int) -> Response:
+    def shapes(request: Request) -> Response:
         """It changes nothing."""
-        return jsonify(toml=checked_toml(panel_of(number).counter, request.get_json()))
+        return json_response({"toml": checked_toml(panel_of(request).counter, _json_of(request))})
 
-    def health() -> tuple[bool, dict[str, Any]]:
-        counters, failing = board.counters, _failing(board)
+    def health(request: Request) -> tuple[bool, dict[str, Any]]:
+        counters = board.counters
+        failing = _failing(board)
         counting = sum(map(board.is_counting, counters))
-        is_well = counting >= request.args.get("need", len(counters) or 1, type=int) and not failing
+        is_well = counting >= _whole_number(request, "need", len(counters) or 1) and not failing
         return is_well, {"cameras": len(counters), "counting": counting, "failing_outputs": failing}
 
-    metrics.add_routes(app, health)
-    return app
+    routes = [
+        Route("/state", state),
+        Route("/frame/{number:int}.jpg", frame),
+        Route("/view/{number:int}", view),
+        Route("/shapes/{number:int}", shapes, methods=["POST"]),
+        *history_routes(board),
+        *metrics.routes(health),
+    ]
+    return guarded_app(settings, _PAGE, routes, {EdgecountError: 400})
+
+
+def _whole_number(request: Request, name: str, default: int) -> int:
+    try:
+        return int(request.query_params.get(name, default))
+    except ValueError:
+        return default
+
+
+def _json_of(request: Request) -> Any:
+    """A browser lets no other site send this type of content."""
+    if request.headers.get("Content-Type", "").partition(";")[0].lower() != "application/json":
+        raise HTTPException(415)
+    try:
+        return json.loads(request.state.body)
+    except ValueError:
+        raise HTTPException(400) from None
 
 
 def _failing(board: Board) -> list[str]:
