@@ -60,7 +60,7 @@ class CountingModel:
                 rows = next(errors, None) or counted
             responses.append(self._response(rows))
         if self._scheduler.failure:
-            # Older versions of Triton never ask `is_ready`, but notice a process that has ended.
+            # Older versions of Triton never ask `is_ready`. Some notice a process that has ended.
             threading.Timer(_LAST_ANSWERS_S, os._exit, [1]).start()
         return responses
 

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -168,3 +169,42 @@ def test_a_damaged_bundle_does_not_become_ready(edgecount, people, crowd, tmp_pa
             for name in ("people", "crowd")
         ]
     assert ready == [True, False]
+
+
+FAILING_MODEL = """
+import os
+
+from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from edgecount.runtime.errors import BackendError
+from edgecount.service.triton_model import CountingModel
+
+
+def fail(*_):
+    raise BackendError("an illegal memory access")
+
+
+class TritonPythonModel(CountingModel):
+    def initialize(self, arguments):
+        super().initialize(arguments)
+        OnnxRuntimeBackend.run_batch = fail
+        with open({pid_file!r}, "w") as file:
+            file.write(str(os.getpid()))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.needs("tritonserver")
+def test_an_engines_error_is_answered_and_ends_the_models_process(edgecount, people, tmp_path):
+    from tritonclient.utils import InferenceServerException
+
+    edgecount("triton", people, "--output", tmp_path / "models")
+    pid_file = tmp_path / "pid"
+    (tmp_path / "models/people/1/model.py").write_text(FAILING_MODEL.format(pid_file=str(pid_file)))
+    with triton(tmp_path / "models") as ports:
+        status = Path("/proc", pid_file.read_text(), "status")
+        assert "zombie" not in status.read_text()
+        with pytest.raises(InferenceServerException, match="illegal memory"):
+            infer(ports, "http", "people", PICTURES)
+        eventually(lambda: not status.exists() or "zombie" in status.read_text())
+        with pytest.raises(InferenceServerException, match="not healthy"):
+            infer(ports, "http", "people", PICTURES)
