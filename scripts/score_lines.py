@@ -19,9 +19,9 @@ from edgecount.analytics.lines import LineCounter
 from edgecount.analytics.settings import Line
 from edgecount.analytics.tracker import Tracker
 from edgecount.live.history.database import DAY, HEAT_SHAPE, HOUR, Bucket, Database, Heat, Series
-from edgecount.live.web.board import Board
 from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.server import make_app
+from edgecount.live.web.status import SiteStatus
 from edgecount.web.settings import WebSettings
 from harness.clips import write_site
 from harness.walkers import DOOR
@@ -91,7 +91,7 @@ def history(cameras: int = 20, days: int = 365) -> None:
                 {(series, start + hour * HOUR): heat for series in every for hour in range(24)},
             )
         print(f"{path.stat().st_size / 1e6:.0f} MB")
-        (board := Board()).follow([], [], str(path))
+        (status := SiteStatus()).follow([], [], str(path))
         one = "camera=camera-7&class=people"
         addresses = (
             f"/history?{one}&from=2026-06-01&to=2026-06-02&step=quarter",
@@ -101,7 +101,7 @@ def history(cameras: int = 20, days: int = 365) -> None:
             "/history.csv?from=2026-01-01&to=2027-01-01&step=hour",
             "/history.csv?from=2026-06-01&to=2026-06-08&step=minute",
         )
-        with client_of(make_app(WebSettings(), board, Metrics(board))) as client:
+        with client_of(make_app(WebSettings(), status, Metrics(status))) as client:
             for address in addresses:
                 begun = time.perf_counter()
                 size = len(client.get(address).data)

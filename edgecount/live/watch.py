@@ -13,9 +13,9 @@ from edgecount.live.outputs.fault_log import logging_faults
 from edgecount.live.outputs.lines import StreamOutput
 from edgecount.live.reload import Reloader
 from edgecount.live.site import Site
-from edgecount.live.web.board import Board
 from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.server import make_app
+from edgecount.live.web.status import SiteStatus
 from edgecount.memory import release_memory
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.errors import SiteError, first_line
@@ -40,8 +40,8 @@ class Watch:
         self._next: OpenSite | None = None
         self._reloader = Reloader(progress)
         self._loop: SiteLoop | None = None
-        self._board = Board()
-        self._metrics = Metrics(self._board)
+        self._status = SiteStatus()
+        self._metrics = Metrics(self._status)
         self._web = ExitStack()
         self._others: tuple[Output, ...] = ()
         self._outputs: list[Output] = []
@@ -126,7 +126,7 @@ class Watch:
             why = f"{error.filename}: {why}"
         _log.warning("the reload is refused, and the old configuration goes on: %s", why)
         systemd.notify("STATUS=The last reload was refused; see the log.")
-        self._board.is_reload_refused = True
+        self._status.is_reload_refused = True
 
     def _change_to(self, new: OpenSite) -> None:
         old = self._present
@@ -148,7 +148,7 @@ class Watch:
         old.close_schedulers(new)
         if set(old.schedulers.values()) - set(new.schedulers.values()):
             release_memory()
-        self._board.is_reload_refused = False
+        self._status.is_reload_refused = False
         systemd.notify("STATUS=")
         models = ", ".join(dict.fromkeys(counter.model for counter in new.counters))
         _log.info("reloaded: %d cameras, counting with model %s", len(new.cameras), models)
@@ -160,14 +160,14 @@ class Watch:
                 output.may_close = not self.site.has_outputs
         outputs = [*self._others, *self._present.outputs]
         if self.site.web:
-            outputs.append(self._board)
+            outputs.append(self._status)
         self._outputs = outputs
-        self._board.follow(self._present.counters, outputs, self.site.outputs.history)
+        self._status.follow(self._present.counters, outputs, self.site.outputs.history)
 
     def _serve(self, web: WebSettings | None) -> None:
         self._web.close()
         if web:
-            page = self._web.enter_context(serving(make_app(web, self._board, self._metrics), web))
+            page = self._web.enter_context(serving(make_app(web, self._status, self._metrics), web))
             _log.info("the live page is at %s", page)
 
     def _stop(self, should_stop: Callable[[], bool]) -> None:

@@ -10,23 +10,23 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from edgecount.live.history.queries import Range, Reader
-from edgecount.live.web.board import Board
+from edgecount.live.web.status import SiteStatus
 from edgecount.runtime.errors import UsageError
 from edgecount.web.responses import Download, json_response, refusal
 
 _Answer = Callable[[Reader, Range, str | None, str | None], Response]
 
 
-def history_routes(board: Board) -> list[Route]:
+def history_routes(status: SiteStatus) -> list[Route]:
     def read(answer: _Answer, request: Request) -> Response:
-        if board.history is None:
+        if status.history is None:
             raise UsageError("no history is kept; set `history` under [outputs] in site.toml")
         given = request.query_params.get
         wanted = Range.parse(
             given("from", ""), given("to", ""), given("step", "hour"), given("zone", "")
         )
         try:
-            return answer(Reader(board.history, wanted), wanted, given("camera"), given("class"))
+            return answer(Reader(status.history, wanted), wanted, given("camera"), given("class"))
         except sqlite3.Error as error:
             return refusal(503, f"the history cannot be read: {error}")
 

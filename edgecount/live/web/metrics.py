@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edgecount.live.web.board import Board
+from edgecount.live.web.status import SiteStatus
 from edgecount.text import printable
 from edgecount.web.monitoring import Monitoring
 
 
 class Metrics(Monitoring, Collector):
-    def __init__(self, board: Board) -> None:
+    def __init__(self, status: SiteStatus) -> None:
         super().__init__()
-        self._board = board
+        self._status = status
         self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
@@ -22,12 +22,12 @@ class Metrics(Monitoring, Collector):
         yield from self._lines()
         yield from self._cameras()
         yield GaugeMetricFamily(
-            "edgecount_reload_refused", "1 if the last reload was.", self._board.is_reload_refused
+            "edgecount_reload_refused", "1 if the last reload was.", self._status.is_reload_refused
         )
         lost = CounterMetricFamily(
             "edgecount_readings_dropped", "Lost by an output.", labels=["output"]
         )
-        for output in self._board.outputs:
+        for output in self._status.outputs:
             lost.add_metric([output.name], output.dropped)
         yield lost
 
@@ -36,7 +36,7 @@ class Metrics(Monitoring, Collector):
         smoothed = _gauge("smoothed_count", "The running median.", "class")
         zones = _gauge("zone_count", "In one zone.", "class", "zone")
         alerts = _gauge("alert", "1 while an alert is on.", "class", "alert")
-        for reading in filter(None, (panel.counted for panel in self._board.panels)):
+        for reading in filter(None, (panel.counted for panel in self._status.panels)):
             labels = [printable(reading.camera), reading.class_name]
             count.add_metric(labels, reading.count or 0)
             smoothed.add_metric(labels, reading.smoothed or 0)
@@ -53,7 +53,7 @@ class Metrics(Monitoring, Collector):
         incomplete = _gauge(
             "lines_incomplete", "1 if crossings may have been missed lately.", "class"
         )
-        for reading, _ in filter(None, (panel.latest for panel in self._board.panels)):
+        for reading, _ in filter(None, (panel.latest for panel in self._status.panels)):
             labels = [printable(reading.camera), reading.class_name]
             for line, totals in reading.lines.items():
                 for direction, total in totals.items():
@@ -74,9 +74,9 @@ class Metrics(Monitoring, Collector):
                 ("reconnects", "Attempts to connect again."),
             )
         )
-        for counter in self._board.counters:
+        for counter in self._status.counters:
             camera, labels = counter.camera, [printable(counter.camera.name)]
-            up.add_metric(labels, self._board.is_counting(counter))
+            up.add_metric(labels, self._status.is_counting(counter))
             models.add_metric(
                 [*labels, counter.model, counter.backend.name, counter.backend.precision], 1
             )

@@ -15,10 +15,10 @@ from starlette.types import ASGIApp
 
 from edgecount.live.outputs.base import View
 from edgecount.live.readings import Reading
-from edgecount.live.web.board import HISTORY_S, Board, Panel
 from edgecount.live.web.history import history_routes
 from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.shapes import SHAPES, checked_toml
+from edgecount.live.web.status import HISTORY_S, Panel, SiteStatus
 from edgecount.runtime.drawing import as_data_url, as_jpeg, draw_layers
 from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.images import scaled_pixels, size_of
@@ -31,9 +31,9 @@ _LARGEST_FRAME = (1280, 1280)
 _WIDEST_VIEW = 1920
 
 
-def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> ASGIApp:
+def make_app(settings: WebSettings, status: SiteStatus, metrics: Metrics) -> ASGIApp:
     def panel_of(request: Request) -> Panel:
-        for panel in board.panels:
+        for panel in status.panels:
             if panel.number == request.path_params["number"]:
                 return panel
         raise HTTPException(404)
@@ -49,10 +49,10 @@ def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> ASGIApp:
             {
                 "now": time.time(),
                 "history_s": HISTORY_S,
-                "has_history": bool(board.history),
-                "reload_refused": board.is_reload_refused,
-                "failing_outputs": _failing(board),
-                "panels": [_describe(panel) for panel in board.panels],
+                "has_history": bool(status.history),
+                "reload_refused": status.is_reload_refused,
+                "failing_outputs": _failing(status),
+                "panels": [_describe(panel) for panel in status.panels],
             }
         )
 
@@ -82,9 +82,9 @@ def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> ASGIApp:
         return json_response({"toml": checked_toml(panel_of(request).counter, _json_of(request))})
 
     def health(request: Request) -> tuple[bool, dict[str, Any]]:
-        counters = board.counters
-        failing = _failing(board)
-        counting = sum(map(board.is_counting, counters))
+        counters = status.counters
+        failing = _failing(status)
+        counting = sum(map(status.is_counting, counters))
         is_well = counting >= _whole_number(request, "need", len(counters) or 1) and not failing
         return is_well, {"cameras": len(counters), "counting": counting, "failing_outputs": failing}
 
@@ -93,7 +93,7 @@ def make_app(settings: WebSettings, board: Board, metrics: Metrics) -> ASGIApp:
         Route("/frame/{number:int}.jpg", frame),
         Route("/view/{number:int}", view),
         Route("/shapes/{number:int}", shapes, methods=["POST"]),
-        *history_routes(board),
+        *history_routes(status),
         *metrics.routes(health),
     ]
     return guarded_app(settings, _PAGE, routes, {EdgecountError: 400})
@@ -116,9 +116,9 @@ def _json_of(request: Request) -> Any:
         raise HTTPException(400) from None
 
 
-def _failing(board: Board) -> list[str]:
+def _failing(status: SiteStatus) -> list[str]:
     """Names alone: the health check needs no token, and a fault may hold a path or a host."""
-    return [output.name for output in board.outputs if output.fault]
+    return [output.name for output in status.outputs if output.fault]
 
 
 def _describe(panel: Panel) -> dict[str, Any]:

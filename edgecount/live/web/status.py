@@ -32,8 +32,9 @@ class Panel:
         return latest[0] if latest and not latest[0].problem else None
 
 
-class Board(Output):
+class SiteStatus(Output):
     name = "board"
+    """A label in the metrics."""
 
     def __init__(self) -> None:
         self.counters: list[CameraCounter] = []
@@ -55,13 +56,14 @@ class Board(Output):
         for counter in counters:
             for name in counter.classes:
                 key = (counter.camera.name, name)
-                panels[key] = panel = self._panels.get(key) or Panel(
-                    counter, name, next(self._numbers)
-                )
+                panel = self._panels.get(key) or Panel(counter, name, next(self._numbers))
+                panels[key] = panel
                 if panel.counter.camera is not counter.camera:
                     panel.latest = None
                 panel.counter = counter
-        self._panels, self.counters, self.outputs = panels, counters, outputs
+        self._panels = panels
+        self.counters = counters
+        self.outputs = outputs
         self.history = Path(history) if history else None
 
     def offer(self, reading: Reading, view: View | None) -> None:
