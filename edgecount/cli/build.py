@@ -39,7 +39,7 @@ def build(
     """
     check_precision(precision)
     size = None if workspace is None else _parse_size(workspace)
-    options = BuildOptions(max_batch, size, retry_rejected=True)
+    options = BuildOptions(max_batch, size, retry_rejected=True, must_store=True)
     if compute_capability is None:
         build_here(Bundle.open(bundle), precision, options)
         return

@@ -1,14 +1,21 @@
 """Engines from export to count, on stand-ins for TensorRT 10.3 and 11 that really compute."""
 
+import errno
 import os
+import sys
+import threading
 
 import numpy as np
 import onnx
 import pytest
 
 from edgecount import Counter
+from edgecount.runtime.backends.cuda import find_gpu
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.choice import autotune, selection
+from edgecount.runtime.engines.cache import EngineCache
+from edgecount.runtime.engines.compiler import BuildSettings
+from edgecount.runtime.engines.library import find_rtx
 from edgecount.runtime.errors import BackendError, NonFiniteError
 from tests.support import run_in_process_of_its_own
 
@@ -112,6 +119,35 @@ def test_faulty_engines_are_never_kept(request, gpu, edgecount, family, fault):
     gpu.tensorrt.faults = {"fp16": fault() if fault is stale else fault}
     edgecount("build", bundle, "--precision", "fp16", "--max-batch", 2).assert_refused("rejected")
     assert not list(bundle.glob("*.engine"))
+
+
+def wrong_on_other_threads(outputs):
+    return outputs if threading.current_thread() is threading.main_thread() else zeros(outputs)
+
+
+@pytest.mark.parametrize("fault", ["replay", "threads"])
+def test_an_engine_is_checked_as_a_scheduler_replays_it(gpu, edgecount, small, fault):
+    if fault == "replay":
+        gpu.cuda.replays_nothing = True
+    else:
+        gpu.tensorrt.faults = {"fp16": wrong_on_other_threads}
+    edgecount("build", small, "--precision", "fp16", "--max-batch", 2).assert_refused("rejected")
+
+
+def empty_if_large(density):
+    return density * (density.shape[-1] < 200)
+
+
+def empty_in_the_middle_of_a_frame(density):
+    if density.shape[-2:] == (272, 480):
+        density[..., 100:170, 200:280] = 0
+    return density
+
+
+@pytest.mark.parametrize("spoil", [empty_if_large, empty_in_the_middle_of_a_frame])
+def test_a_students_engine_is_checked_at_a_cameras_size(gpu, edgecount, own_cache, spoil):
+    gpu.tensorrt.faults = {"fp32": lambda outputs: {"density": spoil(outputs["density"])}}
+    edgecount("build", "people", "--precision", "fp32").assert_refused("rejected", "1920x1088")
 
 
 def first_rows_text(inputs):
@@ -242,14 +278,76 @@ def test_a_damaged_engine_is_built_again(gpu, edgecount, small, photo):
     assert [(build.kind, build.max_batch) for build in gpu.tensorrt.builds] == [("fp16", 2)] * 2
 
 
-def test_a_read_only_bundle_keeps_its_engine_in_the_users_cache(gpu, small, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(os, "access", lambda path, mode: path != small)
+@pytest.fixture
+def read_only(small, monkeypatch):
+    """Permissions would not hold for root."""
+    access = os.access
+    monkeypatch.setattr(os, "access", lambda path, mode: path != small and access(path, mode))
+
+
+def test_a_read_only_bundle_keeps_its_engine_in_the_users_cache(gpu, small, read_only, own_cache):
     before = set(small.iterdir())
     for _ in range(2):
         Counter(small).close()
     assert set(small.iterdir()) == before and gpu.built == ["fp16"]
-    assert len(list(tmp_path.glob("cache/edgecount/*.engine"))) == 1
+    assert len(list(own_cache.glob("*.engine"))) == 1
+
+
+@pytest.fixture
+def no_cache(read_only, tmp_path, monkeypatch):
+    """`small` is read-only, and no folder can be made for the cache, not even by root."""
+    (tmp_path / "home").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home" / ".cache"))
+
+
+def test_without_a_cache_it_counts_and_says_that_nothing_is_kept(
+    gpu, edgecount, small, photo, no_cache
+):
+    outcome = count(edgecount, small, photo)
+    assert outcome.lines[0]["backend"] == "tensorrt"
+    assert "at every start" in outcome.err and "XDG_CACHE_HOME" in outcome.err
+    gpu.tensorrt.faults = {"fp16": zeros}
+    outcome = count(edgecount, small, photo)
+    assert outcome.lines[0]["precision"] == "fp32" and "FP16 engine is rejected" in outcome.err
+
+
+def test_without_a_cache_build_fails_before_it_compiles(gpu, edgecount, small, no_cache):
+    edgecount("build", small).assert_refused(".cache", "XDG_CACHE_HOME")
+    assert not gpu.built
+
+
+def test_a_disk_that_fills_up_costs_only_the_stored_engine(
+    gpu, edgecount, small, photo, monkeypatch
+):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    outcome = count(edgecount, small, photo)
+    assert outcome.lines[0]["backend"] == "tensorrt" and "No space left" in outcome.err
+    edgecount("build", small).assert_refused("No space left")
+
+
+def test_tensorrts_reason_is_given_for_an_error_while_counting(gpu, small, photo):
+    with Counter(small) as counter:
+        gpu.tensorrt.refusal = "Cask convolution execution"
+        with pytest.raises(BackendError, match="failed to run the engine: Cask convolution"):
+            counter.count(photo, "cars")
+
+
+def test_tensorrt_rtx_is_never_captured(gpu, edgecount, small, photo, monkeypatch):
+    edgecount("build", small, "--max-batch", 2)
+    (engine,) = small.glob("*.engine")
+    monkeypatch.setitem(sys.modules, "tensorrt_rtx", sys.modules["tensorrt"])
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    bundle = Bundle.open(small)
+    cache = EngineCache(bundle, find_rtx(), find_gpu())
+    engine.rename(cache.path(bundle.graph("fp16", "gpu"), BuildSettings(max_batch=2)))
+    gpu.tensorrt.is_rtx = True
+    gpu.cuda.calls.clear()
+    outcome = count(edgecount, small, photo)
+    assert outcome.lines[0]["backend"] == "tensorrt" and "warning" not in outcome.err
+    assert "cudaStreamBeginCapture" not in gpu.cuda.calls
 
 
 def test_changing_classes_needs_no_new_engine(gpu, edgecount, small, photo):
@@ -262,6 +360,8 @@ def test_changing_classes_needs_no_new_engine(gpu, edgecount, small, photo):
 def test_counting_replays_graphs_and_allocates_nothing(gpu, small, photo):
     with Counter(small) as counter:
         first = counter.count(photo, "cars")
+        # A shape is captured when it comes again.
+        counter.count(photo, "cars")
         gpu.cuda.calls.clear()
         other, again = counter.count(photo, "apples"), counter.count(photo, "cars")
         assert gpu.cuda.calls.count("cudaGraphLaunch") == 2

@@ -149,6 +149,21 @@ def test_a_driver_that_is_too_old_is_told_from_none(
     edgecount("build", small).assert_refused("jetpack6 has CUDA 12")
 
 
+def test_a_driver_of_an_older_minor_version_is_not_blamed_on_groups(
+    jetson, install_stand_ins, edgecount, small, monkeypatch
+):
+    cuda = install_stand_ins("10.3").cuda
+    cuda.CUDART_VERSION = 12090
+    cuda.driver_version = 12060
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    too_old = edgecount("build", small)
+    too_old.assert_refused("for CUDA 12.9", "only for CUDA 12.6")
+    assert "groups" not in too_old.err
+    # These two versions normally work together.
+    cuda.refusal = cuda.cudaError_t.cudaErrorNotSupported
+    edgecount("build", small).assert_refused("CUDA 12.9", "CUDA 12.6", "video,render")
+
+
 @pytest.mark.parametrize("user", [0, 1000])
 def test_a_jetsons_user_is_told_of_the_groups(
     jetson, install_stand_ins, edgecount, monkeypatch, user

@@ -89,12 +89,13 @@ def test_a_sites_student_counts_a_cameras_other_streams_alike(site_student):
     assert np.abs(large.points[:, :2] / 3 - small.points[0, :2]).max(axis=1).min() < 1
 
 
-def test_one_engine_takes_every_size_with_a_bounded_number_of_contexts(stand_ins, monkeypatch):
-    monkeypatch.setattr("edgecount.runtime.backends.tensorrt._MOST_CAPTURED", 3)
+def test_one_engine_takes_every_size_with_a_bounded_number_of_contexts(stand_ins):
     scenes = [generated_scene((64 + 32 * n, 100), n) for n in (*range(8), 7, 0, 5)]
     with Counter("people", precision="fp32") as engine:
+        before = stand_ins.tensorrt.contexts_made
         found = [engine.count(scene).count for scene in scenes]
-        assert engine.backend == "tensorrt" and len(engine._backend._bindings) == 4
+        # One for each of the three sizes that come again.
+        assert engine.backend == "tensorrt" and stand_ins.tensorrt.contexts_made == before + 3
     with Counter("people", backend="onnxruntime-cpu") as cpu:
         assert found == pytest.approx([cpu.count(scene).count for scene in scenes], rel=1e-4)
     assert len(stand_ins.built) == 1

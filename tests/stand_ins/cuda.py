@@ -2,7 +2,8 @@
 
 It has only functions of the installed `cuda.bindings.runtime`, with their parameters. Work on a
 stream happens when it is waited for, not before; new memory holds NaN; and a captured
-graph replays exactly the addresses and sizes that it recorded.
+graph replays exactly the addresses and sizes that it recorded. A thread has no device until it
+sets one.
 """
 
 import ctypes
@@ -35,7 +36,12 @@ class CudaStandIn:
         self.calls = []
         self.fail = {}
         """Function name: how many of its calls succeed before one fails."""
-        self._capturing, self._working = {}, threading.Lock()
+        self.refusal = None
+        """What starting CUDA fails with, if not for the driver's age."""
+        self.replays_nothing = False
+        self._capturing = {}
+        self._working = threading.Lock()
+        self._thread = threading.local()
         self._handles = iter(range(1000, 1 << 30))
         for name, method in inspect.getmembers(self, inspect.ismethod):
             if name.startswith("cuda"):
@@ -46,7 +52,7 @@ class CudaStandIn:
     def _counted(self, name, method):
         def call(*arguments):
             self.calls.append(name)
-            if self.fail.get(name) == self.calls.count(name) - 1:
+            if name in self.fail and self.fail[name] == self.calls.count(name) - 1:
                 if name == "cudaStreamEndCapture":
                     del self._capturing[int(arguments[0])]
                 return Error.cudaErrorUnknown, None
@@ -70,6 +76,16 @@ class CudaStandIn:
     def is_capturing(self, stream):
         return int(stream) in self._capturing
 
+    def thread_has_device(self):
+        return getattr(self._thread, "device", None) == 0
+
+    def cudaGetDevice(self):
+        return OK, getattr(self._thread, "device", 0)
+
+    def cudaSetDevice(self, device):
+        self._thread.device = device
+        return (OK,)
+
     def cudaGetLastError(self):
         return (OK,)
 
@@ -77,6 +93,8 @@ class CudaStandIn:
         return OK, self.driver_version
 
     def cudaGetDeviceCount(self):
+        if self.refusal:
+            return self.refusal, None
         if self.driver_version < self.CUDART_VERSION:
             return Error.cudaErrorInsufficientDriver, None
         return OK, 1
@@ -170,7 +188,7 @@ class CudaStandIn:
         return (OK,)
 
     def cudaGraphLaunch(self, graphExec, stream):
-        for work in self.executables[int(graphExec)]:
+        for work in [] if self.replays_nothing else self.executables[int(graphExec)]:
             self.enqueue(stream, work)
         return (OK,)
 
@@ -182,4 +200,5 @@ def _allocate(pool, size):
 
 
 def _within(pool, address, size):
-    return any(start <= address <= start + len(memory) - size for start, memory in pool.items())
+    blocks = list(pool.items())
+    return any(start <= address <= start + len(memory) - size for start, memory in blocks)

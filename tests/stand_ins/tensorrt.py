@@ -9,7 +9,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from edgecount.runtime.backends.onnx_runtime import disable_telemetry
 from tests.stand_ins.binding_names import Bindings
+
+# This also holds for the tests that import ONNX Runtime themselves.
+disable_telemetry()
+import onnxruntime  # noqa: E402
 
 _DTYPES = {"FLOAT": np.float32, "UINT8": np.uint8, "INT32": np.int32}
 _LAYER_TYPES = {
@@ -43,6 +48,11 @@ class Behaviour:
     """Per kind of engine, a function from its inputs to those that it computes with."""
     unbuildable: set = field(default_factory=set)
     capturable: bool = True
+    is_rtx: bool = False
+    """TensorRT-RTX allocates while it runs, which no capture may hold."""
+    refusal: str | None = None
+    """The reason that it logs for refusing to run."""
+    contexts_made: int = 0
     alive: weakref.WeakSet = field(default_factory=weakref.WeakSet)
 
 
@@ -52,11 +62,9 @@ class OnnxExecutor:
     def __init__(self, cuda):
         self._cuda = cuda
         self.is_capturing = cuda.is_capturing
+        self.thread_has_device = cuda.thread_has_device
 
     def load(self, graph):
-        # Not before the tests' set-up has switched its telemetry off.
-        import onnxruntime
-
         return onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
 
     def enqueue(self, stream, session, inputs, outputs, fault, misread):
@@ -76,9 +84,13 @@ def make_tensorrt(version, executor):
     bindings, behaviour = Bindings(version), Behaviour()
     _add_basics(bindings)
     _add_network(bindings)
-    _add_builder(bindings, behaviour, always_strong=version != "10.3")
+    _add_builder(bindings, behaviour, executor, always_strong=version != "10.3")
     _add_runtime(bindings, behaviour, executor)
     return bindings.module, behaviour
+
+
+def _require_device(executor):
+    assert executor.thread_has_device(), "TensorRT was called on a thread without cudaSetDevice"
 
 
 def _add_basics(bindings):
@@ -174,7 +186,7 @@ def _add_network(bindings):
             return True
 
 
-def _add_builder(bindings, behaviour, always_strong):
+def _add_builder(bindings, behaviour, executor, always_strong):
     trt = bindings.module
 
     @bindings.add_class
@@ -232,6 +244,7 @@ def _add_builder(bindings, behaviour, always_strong):
     @bindings.add_class
     class Builder:
         def __init__(self, logger):
+            _require_device(executor)
             self._logger = logger
 
         def create_network(self, flags):
@@ -286,8 +299,11 @@ def _add_runtime(bindings, behaviour, executor):
     @bindings.add_class
     class IExecutionContext:
         def __init__(self, engine):
+            _require_device(executor)
+            behaviour.contexts_made += 1
             self._engine = weakref.proxy(engine)
-            self._shapes, self._lengths, self._addresses = {}, {}, {}
+            self._shapes = {}
+            self._addresses = {}
             self._has_scratch = self._has_run = self._captured = False
             behaviour.alive.add(self)
 
@@ -296,10 +312,9 @@ def _add_runtime(bindings, behaviour, executor):
 
         def set_input_shape(self, name, shape):
             assert not self._captured, "this would invalidate the captured graph"
+            self._has_run = False
             self._shapes[name] = shape
             least, _, most = self._engine.get_tensor_profile_shape(name, 0)
-            for axis, size in zip(self._engine._tensors[name][1], shape, strict=True):
-                assert self._lengths.setdefault(axis, size) == size, "axes of one name must agree"
             return all(a <= b <= c for a, b, c in zip(least, shape, most, strict=True))
 
         def get_tensor_shape(self, name):
@@ -308,7 +323,14 @@ def _add_runtime(bindings, behaviour, executor):
 
         def _length(self, axis):
             name, _, stride = axis.partition("/")
-            return self._lengths[name] // int(stride or 1)
+            lengths = {
+                size
+                for tensor, shape in self._shapes.items()
+                for each, size in zip(self._engine._tensors[tensor][1], shape, strict=True)
+                if each == name
+            }
+            assert len(lengths) == 1, "axes of one name must agree"
+            return lengths.pop() // int(stride or 1)
 
         def set_tensor_address(self, name, memory):
             self._addresses[name] = memory
@@ -316,8 +338,13 @@ def _add_runtime(bindings, behaviour, executor):
 
         def execute_async_v3(self, stream_handle):
             assert isinstance(stream_handle, int) and stream_handle and self._has_scratch
+            _require_device(executor)
+            if behaviour.refusal:
+                self._engine._logger.log(trt.Logger.ERROR, behaviour.refusal)
+                return False
             if executor.is_capturing(stream_handle):
-                assert self._has_run, "the first enqueue must not be captured"
+                assert not behaviour.is_rtx, "capture needs REQUIRE_USER_ALLOCATION"
+                assert self._has_run, "the first enqueue of a shape must not be captured"
                 if not behaviour.capturable:
                     return False
                 self._captured = True
@@ -332,7 +359,14 @@ def _add_runtime(bindings, behaviour, executor):
             def fault(outputs):
                 return behaviour.faults.get(kind, dict)(outputs)
 
-            misread = behaviour.misreads.get(kind, dict)
+            context = weakref.ref(self)
+            shapes = dict(self._shapes)
+
+            def misread(inputs):
+                assert context(), "the context was freed before its work was done"
+                assert context()._shapes == shapes, "its shapes changed before its work was done"
+                return behaviour.misreads.get(kind, dict)(inputs)
+
             executor.enqueue(stream_handle, engine._session, *sides.values(), fault, misread)
             return True
 
@@ -341,7 +375,8 @@ def _add_runtime(bindings, behaviour, executor):
         num_io_tensors = property(lambda self: len(self._tensors))
         device_memory_size_v2 = _SCRATCH
 
-        def __init__(self, kind, largest, tensors, graph):
+        def __init__(self, logger, kind, largest, tensors, graph):
+            self._logger = logger
             self._kind, self._largest, self._tensors = kind, largest, tensors
             self._session = executor.load(graph)
             behaviour.alive.add(self)
@@ -366,6 +401,7 @@ def _add_runtime(bindings, behaviour, executor):
     @bindings.add_class
     class Runtime:
         def __init__(self, logger):
+            _require_device(executor)
             assert isinstance(logger, trt.ILogger)
             self._logger = logger
 
@@ -376,4 +412,6 @@ def _add_runtime(bindings, behaviour, executor):
                 return None
             header, _, graph = plan.partition(b"\n")
             version, *description = json.loads(header)
-            return ICudaEngine(*description, graph) if version == trt.__version__ else None
+            if version != trt.__version__:
+                return None
+            return ICudaEngine(self._logger, *description, graph)

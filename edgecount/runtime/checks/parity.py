@@ -1,13 +1,14 @@
 """Deciding whether a graph or an engine gives PyTorch's answers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from edgecount.runtime.backends.base import Backend
-from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.bundle import Bundle, Reference
 from edgecount.runtime.errors import NonFiniteError, ParityError
-from edgecount.runtime.families.base import Pipeline, Tensors, take_rows
+from edgecount.runtime.families.base import Pipeline, take_rows
 from edgecount.runtime.manifest import Graph
 
 Differences = dict[str, float]
@@ -18,7 +19,9 @@ LEAST_OBJECTS = 20
 """To judge a drift by."""
 
 
-def judge(pipeline: Pipeline, precision: str, measured: Iterable[Differences]) -> Differences:
+def judge(
+    pipeline: Pipeline, precision: str, measured: Iterable[Differences], other: str = "PyTorch"
+) -> Differences:
     """The worst value of each quantity that has a tolerance; raises if one is past it."""
     measured = list(measured)
     worst, faults = {}, []
@@ -28,7 +31,7 @@ def judge(pipeline: Pipeline, precision: str, measured: Iterable[Differences]) -
         if not all(value <= limit for value in values):
             faults.append(f"{name} by {worst[name]:.3g} (allowed: {limit:.3g})")
     if faults:
-        raise ParityError(f"differs from PyTorch in {', '.join(faults)}")
+        raise ParityError(f"differs from {other} in {', '.join(faults)}")
     return worst
 
 
@@ -49,21 +52,34 @@ def self_check(
     Another processor's order of summing may use up FP32's tolerances on a sound graph. Where no
     fallback is left, such a graph is held to FP16's, which counts in daily use keep as well.
     """
-    pipeline, reference, measured = bundle.manifest.pipeline, bundle.reference(graph), []
-    most_classes = pipeline.longest_lists.get("text", 1)
-    for shift, (size, classes) in enumerate(2 * [(backend.max_batch, most_classes)] + 2 * [(1, 1)]):
-        rows = (np.arange(size) + shift) % len(reference.inputs["tiles"])
-        inputs, expected = (
-            pipeline.take_slots(take_rows(side, rows), list(range(shift, shift + classes)))
-            for side in (reference.inputs, reference.outputs)
-        )
-        measured.append(pipeline.differences(expected, _finite_outputs(backend, inputs)))
+    pipeline = bundle.manifest.pipeline
+    reference = bundle.reference(graph)
+    measured = []
+    for shift, is_large in enumerate((True, True, False, False)):
+        size = backend.max_batch if is_large else 1
+        case = reference_case(pipeline, reference, size, shift, all_classes=is_large)
+        with refusing_nan():
+            measured.append(pipeline.differences(case.outputs, backend.run(case.inputs)))
     is_loose = is_last_resort and backend.precision == "fp32"
     return judge(pipeline, "fp16" if is_loose else backend.precision, measured)
 
 
-def _finite_outputs(backend: Backend, inputs: Tensors) -> Tensors:
+def reference_case(
+    pipeline: Pipeline, reference: Reference, size: int, shift: int, all_classes: bool
+) -> Reference:
+    """`size` of the reference's rows, and its classes, from number `shift` on and round again."""
+    rows = (np.arange(size) + shift) % len(reference.inputs["tiles"])
+    classes = pipeline.longest_lists.get("text", 1) if all_classes else 1
+    slots = list(range(shift, shift + classes))
+    return Reference(
+        pipeline.take_slots(take_rows(reference.inputs, rows), slots),
+        pipeline.take_slots(take_rows(reference.outputs, rows), slots),
+    )
+
+
+@contextmanager
+def refusing_nan() -> Iterator[None]:
     try:
-        return backend.run(inputs)
+        yield
     except NonFiniteError as error:
         raise ParityError("gives NaN or infinity") from error

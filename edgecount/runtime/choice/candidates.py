@@ -9,6 +9,7 @@ from pathlib import Path
 from edgecount.runtime.backends import onnx_runtime, tensorrt
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.camera_check import camera_check
 from edgecount.runtime.checks.parity import self_check
 from edgecount.runtime.engines import loader
 from edgecount.runtime.engines.library import find_tensorrt
@@ -128,6 +129,8 @@ def _open_session(bundle: Bundle, candidate: Candidate) -> Backend:
         if not (is_cpu and is_there(_check_record(bundle, graph))):
             try:
                 self_check(backend, bundle, graph, is_cpu and not graph.is_approximate)
+                if not is_cpu:
+                    camera_check(backend, bundle, graph)
             except ParityError as error:
                 raise ParityError(f"{path}: on {backend.name} it {error}") from error
             if is_cpu:

@@ -1,14 +1,19 @@
 """Where a bundle's engines are kept, and under which names."""
 
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
+
+from filelock import FileLock
 
 from edgecount.runtime.backends.cuda import Gpu
 from edgecount.runtime.bundle import Bundle, short_digest
 from edgecount.runtime.engines.compiler import BuildSettings
 from edgecount.runtime.engines.library import Library
-from edgecount.runtime.files import write_atomically
+from edgecount.runtime.files import is_there, write_atomically
 from edgecount.runtime.manifest import Graph
 
 
@@ -25,6 +30,14 @@ class EngineCache:
     def timing_cache(self) -> Path:
         return self.folder / f"{short_digest(self._platform)}.timing"
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For building, one process at a time. Raises `OSError` if nothing can be stored."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=self.folder).close()
+        with FileLock(self.folder / "engines.lock"):
+            yield
+
     def path(self, graph: Graph, settings: BuildSettings) -> Path:
         """Where the engine built with exactly these settings belongs."""
         stem = self._stem(graph, settings.weakly_typed)
@@ -35,7 +48,7 @@ class EngineCache:
     def find(self, graph: Graph, settings: BuildSettings) -> Path | None:
         """A read-only bundle may hold engines from before it was made so."""
         name = self.path(graph, settings).name
-        return next(filter(Path.exists, (self.folder / name, self._bundle.path / name)), None)
+        return next(filter(is_there, (self.folder / name, self._bundle.path / name)), None)
 
     def last_settings(self, graph: Graph, weakly_typed: bool) -> BuildSettings | None:
         """Those of its last engine, else of an exact graph's: they may be what fits into memory."""
@@ -51,10 +64,12 @@ class EngineCache:
     def rejection(self, graph: Graph, weakly_typed: bool) -> str | None:
         """Why such an engine is not used, if one has failed its check."""
         path = self._rejection_path(graph, weakly_typed)
-        return path.read_text(encoding="utf-8") if path.exists() else None
+        return path.read_text(encoding="utf-8") if is_there(path) else None
 
-    def reject(self, graph: Graph, weakly_typed: bool, reason: str) -> None:
-        write_atomically(self._rejection_path(graph, weakly_typed), reason.encode(errors="replace"))
+    def reject(self, graph: Graph, settings: BuildSettings, reason: str) -> None:
+        path = self._rejection_path(graph, settings.weakly_typed)
+        write_atomically(path, reason.encode(errors="replace"))
+        self.path(graph, settings).unlink(missing_ok=True)
 
     def store(self, graph: Graph, settings: BuildSettings, plan: bytes) -> None:
         write_atomically(self.path(graph, settings), plan)

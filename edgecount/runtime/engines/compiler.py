@@ -1,12 +1,14 @@
 """Compiling an ONNX graph into a serialised engine, through Polygraphy."""
 
+import logging
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from edgecount.runtime.engines.library import Library, tensorrt_errors
-from edgecount.runtime.errors import BuildError
+from edgecount.runtime.backends.tensorrt_log import tensorrt_errors
+from edgecount.runtime.engines.library import Library
+from edgecount.runtime.errors import BuildError, first_line
 from edgecount.runtime.families.base import Lengths
 from edgecount.runtime.files import write_atomically
 from edgecount.runtime.manifest import FP32_SCOPE
@@ -23,6 +25,7 @@ _ARITHMETIC_LAYERS = (
     "RESIZE",
     "UNARY",
 )
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def compile_engine(
     graph: Path,
     settings: BuildSettings,
     free_axes: dict[str, dict[int, Lengths]],
-    timing_cache: Path,
+    timing_cache: Path | None,
     bar: Bar,
 ) -> bytes:
     """`free_axes` are the pipeline's."""
@@ -56,14 +59,20 @@ def compile_engine(
         profile = _profile(polygraphy, network, settings.max_batch, free_axes)
         config = _configure(library, profile, settings, timing_cache, monitor)(builder, network)
         plan = bytes(polygraphy.engine_bytes_from_network((builder, network, parser), config))
-    if library.is_rtx:
-        return plan
-    if (timings := config.get_timing_cache()) is None:
-        # TensorRT refused the cache, as it does one from a similar device of the same name.
-        timing_cache.unlink(missing_ok=True)
-    else:
-        write_atomically(timing_cache, bytes(timings.serialize()))
+    if timing_cache and not library.is_rtx:
+        _store_timings(config.get_timing_cache(), timing_cache)
     return plan
+
+
+def _store_timings(timings: Any, path: Path) -> None:
+    try:
+        if timings is None:
+            # TensorRT refused the cache, as it does one from a similar device of the same name.
+            path.unlink(missing_ok=True)
+        else:
+            write_atomically(path, bytes(timings.serialize()))
+    except OSError as error:
+        _log.warning("%s: %s, so the next build takes as long", path, first_line(error))
 
 
 def _profile(
@@ -78,7 +87,7 @@ def _profile(
 
 
 def _configure(
-    library: Library, profile: Any, settings: BuildSettings, timing_cache: Path, monitor: Any
+    library: Library, profile: Any, settings: BuildSettings, timing_cache: Path | None, monitor: Any
 ) -> Any:
     polygraphy, trt = library.polygraphy(), library.trt
     common = {
@@ -90,7 +99,7 @@ def _configure(
         return polygraphy.CreateConfig(
             fp16=settings.weakly_typed,
             precision_constraints="obey" if settings.weakly_typed else None,
-            load_timing_cache=str(timing_cache) if timing_cache.exists() else None,
+            load_timing_cache=str(timing_cache) if timing_cache and timing_cache.exists() else None,
             **common,
         )
     target = settings.compute_capability

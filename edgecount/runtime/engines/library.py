@@ -1,22 +1,17 @@
 """Finding TensorRT or TensorRT-RTX, and setting Polygraphy up for the one that was found."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from edgecount.runtime.errors import BackendError, UnavailableError, first_line
+from edgecount.runtime.backends.tensorrt_log import POLYGRAPHY_LOG
+from edgecount.runtime.errors import UnavailableError
 from edgecount.runtime.extras import NotInstalledError, import_optional, install_advice
 from edgecount.runtime.hardware import is_jetson
 
-POLYGRAPHY_LOG = logging.getLogger("Polygraphy")
-"""Where Polygraphy's and TensorRT's own messages go, instead of standard output."""
-
 _OLDEST = (10, 3)
-# TensorRT-RTX logs this about the missing driver whatever else went wrong.
-_NOISE = "driver version is insufficient"
 
 
 @dataclass(frozen=True)
@@ -31,11 +26,17 @@ class Library:
     def has_weak_typing(self) -> bool:
         return not self.is_rtx and hasattr(self.trt.BuilderFlag, "FP16")
 
+    @property
+    def may_capture(self) -> bool:
+        """TensorRT-RTX allocates memory and swaps kernels while it runs, unlike a CUDA graph."""
+        return not self.is_rtx
+
     def polygraphy(self) -> Any:
         """`polygraphy.backend.trt`. It binds to one product on import, for the whole process."""
         advice = "it comes with the extras gpu, jetpack6 and jetpack7"
         import_optional("polygraphy.config", "Polygraphy", advice).USE_TENSORRT_RTX = self.is_rtx
         logger = import_module("polygraphy.logger").G_LOGGER
+        # Instead of standard output.
         logger.use_python_logging_system = True
         logger.colors = logger.letter = False
         if not POLYGRAPHY_LOG.handlers:
@@ -79,24 +80,3 @@ def _import_tensorrt() -> Any:
         is_dla = "libnvdla_compiler" in str(error)
         package = "nvidia-l4t-dla-compiler" if is_dla else "nvidia-jetpack"
         raise UnavailableError(f"{error}; run sudo apt install {package}") from error
-
-
-@contextmanager
-def tensorrt_errors(kind: type[BackendError], lead: str = "") -> Iterator[None]:
-    """TensorRT gives its reasons only in its log: raise them with whatever fails in the block."""
-    messages: dict[str, None] = {}
-
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.levelno == logging.ERROR and _NOISE not in record.getMessage():
-                messages[" ".join(record.getMessage().split())] = None
-
-    polygraphy_error = import_module("polygraphy.exception").PolygraphyException
-    POLYGRAPHY_LOG.addHandler(collector := Collector())
-    try:
-        yield
-    # The bindings raise TypeError when they cannot create a builder or a runtime.
-    except (polygraphy_error, RuntimeError, TypeError) as error:
-        raise kind(lead + ("; ".join(list(messages)[-3:]) or first_line(error))) from error
-    finally:
-        POLYGRAPHY_LOG.removeHandler(collector)

@@ -3,20 +3,19 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock
-
-from edgecount.runtime.backends.cuda import Gpu, find_gpu
+from edgecount.runtime.backends.cuda import Gpu, find_gpu, on_first_gpu
 from edgecount.runtime.backends.tensorrt import TensorRtBackend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.camera_check import camera_check
 from edgecount.runtime.checks.parity import Differences, self_check
 from edgecount.runtime.engines.cache import EngineCache
 from edgecount.runtime.engines.compiler import DEFAULT_WORKSPACE, BuildSettings, compile_engine
-from edgecount.runtime.engines.library import Library, find_rtx, find_tensorrt, tensorrt_errors
-from edgecount.runtime.errors import BackendError, ParityError, UsageError
+from edgecount.runtime.engines.library import Library, find_rtx, find_tensorrt
+from edgecount.runtime.errors import BackendError, BundleError, ParityError, UsageError, first_line
 from edgecount.runtime.files import write_atomically
 from edgecount.runtime.manifest import Graph
 from edgecount.runtime.progress import SILENT, Progress
@@ -32,6 +31,8 @@ class BuildOptions:
     max_batch: int | None = None
     workspace: int | None = None
     retry_rejected: bool = False
+    must_store: bool = False
+    """By default an engine that cannot be stored counts all the same."""
 
     def settings(self, bundle: Bundle) -> BuildSettings:
         batch = self.max_batch or bundle.manifest.max_batch
@@ -62,58 +63,107 @@ def engine_name(graph: Graph, weakly_typed: bool = False) -> str:
 def open_engine(
     bundle: Bundle, graph: Graph, weakly_typed: bool, options: BuildOptions, progress: Progress
 ) -> CheckedEngine:
-    library, gpu = find_tensorrt(), find_gpu()
-    cache, name = EngineCache(bundle, library, gpu), engine_name(graph, weakly_typed)
-    is_chosen = bool(options.max_batch or options.workspace)
-    settings = (not is_chosen and cache.last_settings(graph, weakly_typed)) or options.settings(
-        bundle
-    )
-    settings = replace(settings, weakly_typed=weakly_typed)
+    return _Loader(bundle, graph, weakly_typed, options).open(progress)
 
-    def checked(path: Path, plan: bytes) -> CheckedEngine:
+
+class _Loader:
+    def __init__(
+        self, bundle: Bundle, graph: Graph, weakly_typed: bool, options: BuildOptions
+    ) -> None:
+        self._bundle = bundle
+        self._graph = graph
+        self._options = options
+        self._name = engine_name(graph, weakly_typed)
+        self._library = find_tensorrt()
+        self._gpu = find_gpu()
+        self._cache = EngineCache(bundle, self._library, self._gpu)
+        self._is_chosen = bool(options.max_batch or options.workspace)
+        last = None if self._is_chosen else self._cache.last_settings(graph, weakly_typed)
+        self._settings = replace(last or options.settings(bundle), weakly_typed=weakly_typed)
+
+    def open(self, progress: Progress) -> CheckedEngine:
+        found = self._cache.find(self._graph, self._settings)
+        engine = self._cached(found)
+        if engine:
+            if self._is_chosen and engine.path.parent == self._cache.folder:
+                # Asked for by its settings, it becomes the one that plain runs use.
+                os.utime(engine.path)
+            return engine
+        with ExitStack() as lock:
+            can_store = False
+            with self._storing():
+                lock.enter_context(self._cache.locked())
+                can_store = True
+            if not found:
+                # Another process may have built it while this one waited.
+                engine = self._cached(self._cache.find(self._graph, self._settings))
+            return engine or self._built(can_store, progress)
+
+    def _cached(self, path: Path | None) -> CheckedEngine | None:
+        try:
+            return self._checked(path, path.read_bytes()) if path else None
+        except (BackendError, ParityError, OSError) as error:
+            _log.warning("%s: not used (%s)", path, first_line(error))
+            return None
+
+    def _built(self, can_store: bool, progress: Progress) -> CheckedEngine:
+        rejection = self._cache.rejection(self._graph, self._settings.weakly_typed)
+        if rejection and not self._options.retry_rejected:
+            raise ParityError(f"{rejection} ('edgecount build' tries again)")
+        timings = self._cache.timing_cache if can_store else None
+        try:
+            with on_first_gpu():
+                plan = _compile(
+                    self._bundle, self._library, self._graph, self._settings, timings, progress
+                )
+            engine = self._checked(self._cache.path(self._graph, self._settings), plan)
+        except ParityError as error:
+            rejection = f"{self._bundle.path}: {self._name} is rejected: it {error}"
+            if can_store:
+                with self._storing():
+                    self._cache.reject(self._graph, self._settings, rejection)
+            raise ParityError(rejection) from error
+        except BackendError as error:
+            # Not remembered, since the cause may pass, as a lack of memory does.
+            raise type(error)(f"{self._bundle.path}: {self._name} failed: {error}") from error
+        if can_store:
+            with ExitStack() as on_failure:
+                on_failure.callback(engine.close)
+                with self._storing():
+                    self._cache.store(self._graph, self._settings, plan)
+                on_failure.pop_all()
+        return engine
+
+    def _checked(self, path: Path, plan: bytes) -> CheckedEngine:
+        library = self._library
         logger = library.polygraphy().get_trt_logger()
-        precision = "fp16" if weakly_typed else graph.precision
-        with tensorrt_errors(BackendError), ExitStack() as on_failure:
-            engine = CheckedEngine(library.trt, logger, plan, precision, gpu.name)
+        precision = "fp16" if self._settings.weakly_typed else self._graph.precision
+        engine = CheckedEngine(
+            library.trt, logger, plan, precision, self._gpu.name, library.may_capture
+        )
+        with ExitStack() as on_failure:
             on_failure.callback(engine.close)
-            engine.label, engine.path, engine.shortcuts = name, path, graph.shortcuts
-            engine.parity = self_check(engine, bundle, graph)
+            engine.label = self._name
+            engine.path = path
+            engine.shortcuts = self._graph.shortcuts
+            engine.parity = self_check(engine, self._bundle, self._graph)
+            camera_check(engine, self._bundle, self._graph)
             on_failure.pop_all()
         return engine
 
-    def cached(path: Path | None) -> CheckedEngine | None:
+    @contextmanager
+    def _storing(self) -> Iterator[None]:
+        """A service without a home, or on a full disk, still counts."""
         try:
-            return checked(path, path.read_bytes()) if path else None
-        except (BackendError, ParityError) as error:
-            _log.warning("%s: not used (%s)", path, error)
-            return None
-
-    if engine := cached(tried := cache.find(graph, settings)):
-        if is_chosen and engine.path.parent == cache.folder:
-            # Asked for by its settings, it becomes the one that plain runs use.
-            os.utime(engine.path)
-        return engine
-    cache.folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache.folder / "engines.lock"), ExitStack() as on_failure:
-        # Another process may have built it while this one waited.
-        if not tried and (engine := cached(cache.find(graph, settings))):
-            return engine
-        if (rejection := cache.rejection(graph, weakly_typed)) and not options.retry_rejected:
-            raise ParityError(f"{rejection} ('edgecount build' tries again)")
-        path = cache.path(graph, settings)
-        try:
-            plan = _compile(bundle, library, graph, settings, cache, progress)
-            engine = on_failure.enter_context(checked(path, plan))
-        except ParityError as error:
-            cache.reject(graph, weakly_typed, f"{bundle.path}: {name} is rejected: it {error}")
-            path.unlink(missing_ok=True)
-            raise ParityError(cache.rejection(graph, weakly_typed)) from error
-        except BackendError as error:
-            # Not remembered, since the cause may pass, as a lack of memory does.
-            raise type(error)(f"{bundle.path}: {name} failed: {error}") from error
-        cache.store(graph, settings, plan)
-        on_failure.pop_all()
-    return engine
+            yield
+        except OSError as error:
+            problem = f"{self._cache.folder}: {first_line(error)}, so {self._name}"
+            advice = "set XDG_CACHE_HOME to a folder that this account can write to"
+            if self._cache.folder == self._bundle.path:
+                advice = "keep the bundle in a folder that this account can write to"
+            if self._options.must_store:
+                raise BundleError(f"{problem} cannot be stored; {advice}") from error
+            _log.warning("%s is not stored, and is built at every start; %s", problem, advice)
 
 
 def cross_compile(
@@ -137,7 +187,7 @@ def cross_compile(
     others = [] if precision else bundle.approximate_graphs("gpu")
     for graph in {graph.file: graph for graph in (*others, best)}.values():
         path = cache.path(graph, settings)
-        write_atomically(path, _compile(bundle, library, graph, settings, cache, progress))
+        write_atomically(path, _compile(bundle, library, graph, settings, None, progress))
         yield path
 
 
@@ -146,11 +196,12 @@ def _compile(
     library: Library,
     graph: Graph,
     settings: BuildSettings,
-    cache: EngineCache,
+    timing_cache: Path | None,
     progress: Progress,
 ) -> bytes:
-    path, name = bundle.checked(graph.file), engine_name(graph, settings.weakly_typed)
+    path = bundle.checked(graph.file)
+    name = engine_name(graph, settings.weakly_typed)
     _log.info("building %s with %s; on a Jetson this can take minutes", name, library)
     lengths = bundle.manifest.pipeline.free_axes
     with progress.bar(f"Building {name}") as bar:
-        return compile_engine(library, path, settings, lengths, cache.timing_cache, bar)
+        return compile_engine(library, path, settings, lengths, timing_cache, bar)

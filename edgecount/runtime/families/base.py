@@ -90,6 +90,8 @@ class Pipeline(
     """Cheaper tilings that `--max-drift` may try."""
     empty_outputs: ClassVar[dict[str, float]] = {}
     """The value that means "nothing here", for the outputs where that is not 0."""
+    reach: ClassVar[int] = 0
+    """Where tiles may have any size: no output depends on a pixel that is further away."""
 
     tile: int = 256
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)

@@ -45,6 +45,7 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
     }
     gives: ClassVar = ("points", "density")
     default_batch: ClassVar = 1
+    reach: ClassVar = REACH
 
     tile: int = 2048
     classes: tuple[str, ...] = ("people",)
