@@ -36,7 +36,8 @@ def format_count(count: float) -> str:
 
 def points_as_lists(points: NDArray[np.float32]) -> list[list[float]]:
     """For JSON: x, y and score, without digits that mean nothing."""
-    return [[round(x, 2), round(y, 2), round(score, 4)] for x, y, score in points.tolist()]
+    steps = np.array([100.0, 100.0, 10_000.0])
+    return (np.rint(points * steps) / steps).tolist()
 
 
 def draw_layers(

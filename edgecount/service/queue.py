@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import anyio
+import msgspec
 from starlette.responses import Response
 
 from edgecount.memory import release_memory
@@ -17,7 +18,6 @@ from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.images import as_image
 from edgecount.runtime.results import Drawing
 from edgecount.web.monitoring import Monitoring
-from edgecount.web.responses import json_response
 
 # Such a picture takes hundreds of megabytes, so only one is decoded at a time.
 _LARGE_PIXELS = 16_000_000
@@ -70,7 +70,8 @@ class Queue:
                 anyio.from_thread.check_cancelled()
                 if job.counter.predictor.scheduler.failure:
                     raise BusyError("it was not counted; try again")
-                return json_response(self._count(job))
+                # It writes hundreds of points ten times as fast as `json`.
+                return Response(msgspec.json.encode(self._count(job)), media_type="application/json")
         finally:
             if is_large:
                 release_memory()
