@@ -8,12 +8,21 @@ from contextlib import closing
 from harness.services import HOST
 
 
-def post(port, body, query="", **headers):
+def connected(port):
+    return http.client.HTTPConnection(HOST, port, timeout=20)
+
+
+def post_on(connection, body, query="", **headers):
     """(status, the answer)."""
-    with closing(http.client.HTTPConnection(HOST, port, timeout=20)) as connection:
-        connection.request("POST", f"/count{query}", body, headers)
-        response = connection.getresponse()
-        return response.status, json.load(response)
+    connection.request("POST", f"/count{query}", body, headers)
+    response = connection.getresponse()
+    return response.status, json.load(response)
+
+
+def post(port, body, query="", **headers):
+    """On a connection of its own."""
+    with closing(connected(port)) as connection:
+        return post_on(connection, body, query, **headers)
 
 
 def begun(port, length, sent=b"", more=""):

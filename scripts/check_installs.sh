@@ -30,6 +30,30 @@ if grep 'to search for versions of edgecount:' pip.log; then exit 1; fi
 "$device/python" -c 'import cuda.bindings.runtime, edgecount.live.web.server, edgecount.service.server, polygraphy.backend.trt'
 test -f clone/.venv/lib/python3.10/site-packages/edgecount/live/web/page/index.html
 
+echo "== [serve] alone, which has no video library"
+"$work/system/bin/python3" -m venv serve
+serve/bin/pip install --quiet './clone[cpu,serve]'
+if serve/bin/python -c 'import av' 2>/dev/null; then exit 1; fi
+serve/bin/python - <<'END'
+import io, json, urllib.request
+
+from edgecount import Counter
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.service.server import CAPACITY, Service
+from edgecount.web.server import answering, listen
+from edgecount.web.settings import WebSettings
+
+picture = io.BytesIO()
+generated_scene((640, 480), seed=7).save(picture, "PNG")
+listener = listen("127.0.0.1", 0)
+address = f"http://127.0.0.1:{listener.getsockname()[1]}/count"
+client = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+with Counter("people") as counter:
+    with answering(Service({"people": counter}, 1).app(WebSettings()), listener, CAPACITY):
+        answer = json.load(client.open(address, picture.getvalue()))
+    assert answer["results"][0]["count"] == counter.count(picture.getvalue()).count > 0
+END
+
 echo "== From a local git URL, on the workstation's libraries: export a starter"
 "$root/.venv/bin/python" -m pip install --quiet --no-deps --target from-git "git+file://$root@$commit"
 test -f from-git/edgecount/py.typed

@@ -11,6 +11,7 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import cycle, islice
 
 import numpy as np
@@ -21,7 +22,7 @@ from edgecount import Counter
 from edgecount.runtime.checks.scenes import generated_scene
 from harness.clips import jpeg_of
 from harness.services import edgecount_server, fetch
-from harness.uploads import begun, post
+from harness.uploads import begun, connected, post, post_on
 from scripts.soak import usage
 
 CLIENTS, LEAST_SHARE = 8, 0.9
@@ -37,19 +38,33 @@ def pictures_of(width, height):
 
 @app.command()
 def rate(
-    bundle: str, width: int = 1920, height: int = 1080, count: int = 160, rounds: int = 5
+    bundle: str,
+    width: int = 1920,
+    height: int = 1080,
+    count: int = 160,
+    rounds: int = 5,
+    keep_alive: bool = True,
 ) -> None:
     """They take turns, since a virtual machine's speed wanders. The clients share its cores."""
-    pictures, rates = list(islice(cycle(pictures_of(width, height)), count)), []
+    pictures = list(islice(cycle(pictures_of(width, height)), count))
+    rates = []
 
     def per_second(answers):
         start = time.perf_counter()
         return sum(answers) / (time.perf_counter() - start)
 
+    def send(own_pictures):
+        counted = 0
+        with closing(connected(server.port)) as connection:
+            for picture in own_pictures:
+                status, _ = post_on(connection, picture)
+                counted += status == 200
+                if not keep_alive:
+                    connection.close()
+        return counted
+
     def served(clients):
-        yield from (
-            status == 200 for status, _ in clients.map(lambda p: post(server.port, p), pictures)
-        )
+        yield from clients.map(send, [pictures[first::CLIENTS] for first in range(CLIENTS)])
 
     with (
         edgecount_server("serve", bundle) as server,
@@ -102,7 +117,8 @@ class Overload:
     def good(self, chance):
         number, start = chance.randrange(len(self.pictures)), time.perf_counter()
         status, answer = post(self.port, self.pictures[number])
-        self.refusal_s += [time.perf_counter() - start] * (status == 503)
+        if status == 503:
+            self.refusal_s.append(time.perf_counter() - start)
         return self.judged(number, status, answer)
 
     def broken(self, chance):

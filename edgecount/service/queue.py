@@ -1,8 +1,11 @@
 """The bounded queue between requests and engines."""
 
+import asyncio
 import threading
 import time
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,18 +17,25 @@ from edgecount.memory import release_memory
 from edgecount.runtime.backends.onnx_runtime import usable_cores
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.drawing import as_data_url
-from edgecount.runtime.errors import EdgecountError
+from edgecount.runtime.errors import BackendError, EdgecountError, UndecodableError
 from edgecount.runtime.images import as_image
 from edgecount.runtime.results import Drawing
+from edgecount.service.admission import TooLargeError
+from edgecount.text import printable
 from edgecount.web.monitoring import Monitoring
+from edgecount.web.responses import refusal
 
 # Such a picture takes hundreds of megabytes, so only one is decoded at a time.
 _LARGE_PIXELS = 16_000_000
+_READERS = 4
 _LARGEST_DRAWING = (1920, 1920)
 
 
 class BusyError(EdgecountError):
-    """The queue is full, or its engine has failed."""
+    """The queue is full, or nobody waits for the answer."""
+
+
+_STATUSES = {BusyError: 503, BackendError: 500, TooLargeError: 413, UndecodableError: 415}
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Job:
     classes: list[str]
     source: str
     draws: bool
+    is_abandoned: Callable[[], bool]
 
 
 class Queue:
@@ -43,35 +54,55 @@ class Queue:
 
     def __init__(self, places: int, monitoring: Monitoring) -> None:
         self.places = places
-        self.workers = anyio.CapacityLimiter(min(max(usable_cores() // 2, 2), 4))
+        self.workers = ThreadPoolExecutor(min(max(usable_cores() // 2, 2), 4), "count")
+        self._readers = ThreadPoolExecutor(_READERS, "admit")
         self._observe = monitoring.observe
         self._large = threading.Lock()
+        self._lock = threading.Lock()
         self._taken = 0
 
     def __len__(self) -> int:
         return self._taken
 
-    async def answer(self, job: Job) -> Response:
-        """Waits for its turn, or raises at once. Cancelled while it waits, it is not counted."""
-        if self._taken >= self.places:
-            raise BusyError("the queue is full; try again")
-        self._taken += 1
-        try:
-            queued = time.monotonic()
-            return await anyio.to_thread.run_sync(self._work, job, queued, limiter=self.workers)
-        finally:
-            self._taken -= 1
+    async def answer(self, read_job: Callable[[], Job]) -> Response:
+        """A reader refuses the request at once, or hands it straight to the workers.
 
-    def _work(self, job: Job, queued: float) -> Response:
+        Waking the event loop in between would cost a quarter of a millisecond.
+        """
+        answer: Future[Response] = Future()
+        self._readers.submit(self._admit, read_job, answer)
+        # Even if the client leaves, its picture counts as held until a worker has dropped it.
+        with anyio.CancelScope(shield=True):
+            await asyncio.wrap_future(answer)
+        return answer.result()
+
+    def _admit(self, read_job: Callable[[], Job], answer: Future[Response]) -> None:
+        with _refusing(answer):
+            job = read_job()
+            with self._lock:
+                if self._taken >= self.places:
+                    raise BusyError("the queue is full; try again")
+                self._taken += 1
+            self.workers.submit(self._work, job, answer, time.monotonic())
+
+    def _work(self, job: Job, answer: Future[Response], queued: float) -> None:
         self._observe("queue", time.monotonic() - queued)
+        with _refusing(answer):
+            try:
+                counted = self._count_in_turn(job)
+            finally:
+                with self._lock:
+                    self._taken -= 1
+            # It writes hundreds of points five times as fast as `json`.
+            answer.set_result(Response(msgspec.json.encode(counted), media_type="application/json"))
+
+    def _count_in_turn(self, job: Job) -> dict[str, Any]:
         is_large = job.pixels > _LARGE_PIXELS
         try:
             with self._large if is_large else nullcontext():
-                anyio.from_thread.check_cancelled()
-                if job.counter.predictor.scheduler.failure:
+                if job.is_abandoned() or job.counter.predictor.scheduler.failure:
                     raise BusyError("it was not counted; try again")
-                # It writes hundreds of points ten times as fast as `json`.
-                return Response(msgspec.json.encode(self._count(job)), media_type="application/json")
+                return self._count(job)
         finally:
             if is_large:
                 release_memory()
@@ -94,3 +125,15 @@ class Queue:
             image.thumbnail(_LARGEST_DRAWING)
             answer["drawing"] = as_data_url(image)
         return answer
+
+
+@contextmanager
+def _refusing(answer: Future[Response]) -> Iterator[None]:
+    """An error that went into the future would keep the picture alive, in a reference cycle."""
+    try:
+        yield
+    except EdgecountError as error:
+        status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 400)
+        answer.set_result(refusal(status, printable(str(error))))
+    except Exception as error:
+        answer.set_exception(error)

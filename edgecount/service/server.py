@@ -1,9 +1,9 @@
 """What each address of `serve` answers."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import anyio
 import prometheus_client as prometheus
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
@@ -12,11 +12,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edgecount.runtime.counter import Counter
-from edgecount.runtime.errors import BackendError, EdgecountError, UndecodableError, UsageError
-from edgecount.service.admission import MOST_BYTES, TooLargeError, admitted_pixels, wanted_classes
+from edgecount.runtime.errors import BackendError, UsageError
+from edgecount.service.admission import MOST_BYTES, admitted_pixels, wanted_classes
 from edgecount.service.forms import read_form
 from edgecount.service.openapi import description
-from edgecount.service.queue import BusyError, Job, Queue
+from edgecount.service.queue import Job, Queue
 from edgecount.text import split_list
 from edgecount.web.access import guarded_app
 from edgecount.web.monitoring import Monitoring
@@ -29,13 +29,6 @@ CAPACITY = Capacity(body_bytes=MOST_BYTES, finish_s=600, takes_eof_for_departure
 _PAGE = Path(__file__).parent / "page"
 _COUNT_PATH = "/count"
 _PARAMETERS = {"class", "bundle", "draw"}
-_STATUSES: dict[type[Exception], int] = {
-    BusyError: 503,
-    BackendError: 500,
-    TooLargeError: 413,
-    UndecodableError: 415,
-    EdgecountError: 400,
-}
 
 
 class Service:
@@ -68,7 +61,7 @@ class Service:
             Route("/openapi.json", lambda _: json_response(described)),
             *self._monitoring.routes(self._health),
         ]
-        return self._recording(guarded_app(settings, _PAGE, routes, _STATUSES))
+        return self._recording(guarded_app(settings, _PAGE, routes, statuses={}))
 
     def _recording(self, app: ASGIApp) -> ASGIApp:
         """From outside, so that a missing token and an unforeseen error are counted too."""
@@ -85,8 +78,7 @@ class Service:
         return recorded
 
     async def _count(self, request: Request) -> Response:
-        job = await anyio.to_thread.run_sync(self._job, request)
-        return await self.queue.answer(job)
+        return await self.queue.answer(partial(self._job, request))
 
     def _bundles(self, _: Request) -> Response:
         listed = [
@@ -116,7 +108,8 @@ class Service:
             raise UsageError("`draw` is true or false")
         classes = wanted_classes(counter, split_list(given.getlist("class")))
         pixels = admitted_pixels(counter, contents)
-        return Job(counter, contents, pixels, classes, (source or "-")[:255], draw == "true")
+        name = (source or "-")[:255]
+        return Job(counter, contents, pixels, classes, name, draw == "true", request.state.has_left)
 
     def _counter(self, names: list[str]) -> Counter:
         named = set(names) - {""} or {next(iter(self._counters))}

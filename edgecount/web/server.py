@@ -1,8 +1,9 @@
 """Running an ASGI app on uvicorn, in a thread of its own.
 
 The event loop reads and writes, and waits for no client. An app gets only whole requests, with the
-body in `request.state.body`, and is cancelled if the client leaves. Endpoints that are plain
-functions run on worker threads; one that is `async` must not block.
+body in `request.state.body`. If the client leaves, the app is cancelled, and threads can tell from
+`request.state.has_left()`. Endpoints that are plain functions run on worker threads; one that is
+`async` must not block.
 """
 
 import asyncio
@@ -173,9 +174,10 @@ class _Server:
             connection.phase = Phase.RECEIVING
             await self._uploads.receive(upload, Request(scope, receive))
             connection.phase = Phase.ANSWERING
+            state = {"body": upload.body, "has_left": lambda: until_departure.cancel_called}
+            app = upload.refusal or self._app
             # A copy, since uvicorn keeps its scope for as long as the connection.
-            with_body = {**scope, "state": {"body": upload.body}}
-            await (upload.refusal or self._app)(with_body, receive, _closing(send, upload))
+            await app({**scope, "state": state}, receive, _closing(send, upload))
             connection.phase = Phase.ANSWERED
 
 

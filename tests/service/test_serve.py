@@ -1,13 +1,14 @@
+import gc
 import io
 import json
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from anyio import CapacityLimiter
 from openapi_schema_validator import validate as validate_answer
 from openapi_spec_validator import validate
 from PIL import Image
@@ -144,7 +145,7 @@ def test_past_the_queue_is_503_and_each_gets_its_own_answer(served):
 
 def test_an_abandoned_picture_is_not_counted(served, monkeypatch):
     served.gate.clear()
-    monkeypatch.setattr(served.queue, "workers", CapacityLimiter(1))
+    monkeypatch.setattr(served.queue, "workers", ThreadPoolExecutor(1))
     with ThreadPoolExecutor(1) as client:
         first = client.submit(post, served.port, JPEG)
         eventually(lambda: served.queue)
@@ -177,7 +178,26 @@ def test_uploads_stay_in_a_bounded_memory(served, monkeypatch):
     assert statuses.count(415) <= 8 and statuses[0] == 503 and statuses[-1] == 415
 
 
+def test_no_upload_waits_for_the_garbage_collector(served):
+    def held_uploads():
+        traces = tracemalloc.take_snapshot().traces
+        return sum(trace.size for trace in traces if trace.size >= len(padding) // 2)
+
+    padding = bytes(BODY_BYTES - len(JPEG) - 999)
+    requests = [{"body": JPEG + padding}, {"body": padding}, form(padding), form(JPEG + padding)]
+    with ExitStack() as measuring:
+        gc.disable()
+        measuring.callback(gc.enable)
+        tracemalloc.start()
+        measuring.callback(tracemalloc.stop)
+        assert [post(served.port, **request)[0] for request in requests] == [200, 415, 415, 200]
+        with begun(served.port, BODY_BYTES, padding):
+            eventually(held_uploads)
+        eventually(lambda: not held_uploads())
+
+
 def test_a_large_form_goes_into_no_file(monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", None)
     monkeypatch.setattr("tempfile.NamedTemporaryFile", None)
     sent = form(bytes(3 << 20), draw="true")
     found = read_form(sent["Content-Type"], sent["body"])
