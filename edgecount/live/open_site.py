@@ -17,7 +17,9 @@ from edgecount.live.outputs.video import VideoOutput
 from edgecount.live.reporter import Reporter
 from edgecount.live.site import Site
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.choice.candidates import BACKENDS
 from edgecount.runtime.choice.selection import graphs_for, open_backend
+from edgecount.runtime.engines.loader import BuildOptions
 from edgecount.runtime.errors import EdgecountError, SiteError
 from edgecount.runtime.progress import Progress
 from edgecount.runtime.scheduler import Scheduler
@@ -64,6 +66,11 @@ class OpenSite:
         outputs = list(self._outputs.values())
         return [*outputs, self.ledger] if self.ledger else outputs
 
+    @property
+    def uses_gpu(self) -> bool:
+        backends = (scheduler.backend for scheduler in self.schedulers.values())
+        return any(BACKENDS[backend.name].target == "gpu" for backend in backends)
+
     def start(self, earlier: "OpenSite | None" = None) -> None:
         """Start what is new, and take over the rest. No frame of `earlier` may be in hand."""
         for counter in self.counters:
@@ -108,7 +115,9 @@ class OpenSite:
         origin = (name, wanted, bundle.identifier, len(usable.manifest.graphs))
         scheduler = earlier._schedulers_by_origin.get(origin) if earlier else None
         if scheduler is None:
-            scheduler = Scheduler(open_backend(usable, wanted.backend, wanted.precision, progress))
+            options = BuildOptions(is_gpu_busy=bool(earlier and earlier.uses_gpu))
+            backend = open_backend(usable, wanted.backend, wanted.precision, progress, options)
+            scheduler = Scheduler(backend)
         self._schedulers_by_origin[origin] = scheduler
         return scheduler
 

@@ -15,6 +15,7 @@ from edgecount.runtime.choice.candidates import (
     plain_candidates,
     survey,
 )
+from edgecount.runtime.engines.loader import DEFAULT_OPTIONS, BuildOptions
 from edgecount.runtime.errors import BundleError, UnavailableError, UsageError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.hardware import has_nvidia_driver
@@ -25,7 +26,11 @@ _log = logging.getLogger(__name__)
 
 
 def open_backend(
-    bundle: Bundle, name: str | None, precision: str | None, progress: Progress = SILENT
+    bundle: Bundle,
+    name: str | None,
+    precision: str | None,
+    progress: Progress = SILENT,
+    options: BuildOptions = DEFAULT_OPTIONS,
 ) -> Backend:
     """Open the named backend or fail; without a name, the best one that works."""
     check_precision(precision)
@@ -35,7 +40,7 @@ def open_backend(
         # The graph of a named precision may be for the other kind of device only.
         with suppress(BundleError):
             candidates += _candidates(bundle, other, precision, says_why=False)
-    return open_first(bundle, candidates, progress)
+    return open_first(bundle, candidates, progress, options)
 
 
 def check_precision(precision: str | None) -> None:

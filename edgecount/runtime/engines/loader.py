@@ -33,6 +33,8 @@ class BuildOptions:
     retry_rejected: bool = False
     must_store: bool = False
     """By default an engine that cannot be stored counts all the same."""
+    is_gpu_busy: bool = False
+    """TensorRT would then choose its kernels by disturbed timings, which must not be kept."""
 
     def settings(self, bundle: Bundle) -> BuildSettings:
         batch = self.max_batch or bundle.manifest.max_batch
@@ -89,6 +91,14 @@ class _Loader:
                 # Asked for by its settings, it becomes the one that plain runs use.
                 os.utime(engine.path)
             return engine
+        if self._options.is_gpu_busy:
+            _log.warning(
+                "%s: %s is built while the GPU counts, so it may be slower and is not stored; "
+                "run 'edgecount build' on an idle GPU, or restart",
+                self._bundle.path,
+                self._name,
+            )
+            return self._built(False, progress)
         with ExitStack() as lock:
             can_store = False
             with self._storing():
