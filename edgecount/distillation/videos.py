@@ -20,7 +20,8 @@ _log = logging.getLogger(__name__)
 def write_frames(video: Path, most: int, folder: Path, progress: Progress) -> list[Path]:
     """At even intervals, which double whenever there are more than `most`."""
     folder.mkdir()
-    spread, converter = Spread(_LEAST_INTERVAL_S, most), Converter()
+    spread: Spread[Path] = Spread(_LEAST_INTERVAL_S, most, Path.unlink)
+    converter = Converter()
     source = Source(SourceSettings(name="site", source=str(video.absolute())))
     try:
         with source.connect() as feed, progress.bar(f"Reading {video.name}") as bar:
@@ -34,7 +35,7 @@ def write_frames(video: Path, most: int, folder: Path, progress: Progress) -> li
                     spread.add(frame.clock, path)
                     bar.update(0, f"{frame.clock:.0f} s")
     except (SourceError, PictureError, av.FFmpegError) as error:
-        if not spread.files:
+        if not spread.frames:
             raise DataError(f"{video}: {first_line(error)}") from error
         _log.warning("%s: %s; its whole frames are used", video, first_line(error))
-    return spread.files
+    return spread.frames

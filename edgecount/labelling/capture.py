@@ -6,7 +6,7 @@ import re
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -19,9 +19,9 @@ from edgecount.cameras.camera import Camera
 from edgecount.cameras.frames import Converter, Frame
 from edgecount.cameras.settings import SourceSettings
 from edgecount.cameras.sources.source import check_source
+from edgecount.labelling.scratch import Candidate, Scratch, remove_hidden_frames, save_png
 from edgecount.labelling.variety import Spread, Thumbnail, differs, evenly, thumbnail_of
 from edgecount.runtime.errors import PictureError, SourceError, first_line
-from edgecount.runtime.files import replacing
 from edgecount.runtime.images import find_pictures, read_picture
 from edgecount.runtime.progress import Bar, Progress
 
@@ -56,34 +56,35 @@ class Capture:
     def run(self, progress: Progress) -> None:
         """An interrupt ends it early, with the frames so far."""
         self._folder.mkdir(parents=True, exist_ok=True)
+        remove_hidden_frames(self._folder)
         for path in progress.track("Reading the folder", find_pictures(self._folder)):
             with suppress(PictureError):
                 self._thumbnails[path] = thumbnail_of(read_picture(path))
-        spread = Spread(1 / _LOOKS_PER_S, 2 * self._wanted)
         with (
-            tempfile.TemporaryDirectory(prefix=".capture", dir=self._folder) as scratch,
+            # Not in the system's folder for such files, which may be in memory.
+            tempfile.TemporaryFile(dir=self._folder) as file,
             progress.bar("Capturing", self._wanted) as bar,
             closing(self._frames()) as frames,
         ):
+            scratch = Scratch(file)
+            spread = Spread(1 / _LOOKS_PER_S, 2 * self._wanted, scratch.discard)
             with suppress(KeyboardInterrupt):
                 for frame in frames:
                     if frame.position is None or self._every_s:
                         self._take_if_due(frame, bar)
                     else:
-                        self._draft_if_due(frame, spread, Path(scratch), bar)
+                        self._keep_if_due(frame, spread, scratch, bar)
                     if len(self.saved) == self._wanted:
                         break
-            for draft in evenly(spread.files, self._wanted):
-                self._save(read_picture(draft), draft.stem, bar)
+            for candidate in evenly(spread.frames, self._wanted):
+                self._save(scratch.image(candidate), candidate.moment, bar)
 
-    def _draft_if_due(self, frame: Frame, spread: Spread, scratch: Path, bar: Bar) -> None:
-        if spread.wants(frame.clock) and (new := self._new_image(frame)):
+    def _keep_if_due(
+        self, frame: Frame, spread: Spread[Candidate], scratch: Scratch, bar: Bar
+    ) -> None:
+        if spread.wants(frame.clock) and (new := self._new_image(frame, spread.frames)):
             image, thumbnail = new
-            # Most of these are deleted again, so they are not compressed.
-            image.save(draft := scratch / f"{_moment(frame)}.bmp")
-            self._thumbnails[draft] = thumbnail
-            spread.add(frame.clock, draft)
-            self._thumbnails = {path: t for path, t in self._thumbnails.items() if path.exists()}
+            spread.add(frame.clock, scratch.add(image, _moment(frame), thumbnail))
             bar.update(0, f"at {frame.clock:.0f} s")
 
     def _take_if_due(self, frame: Frame, bar: Bar) -> None:
@@ -93,11 +94,15 @@ class Capture:
             self._thumbnails[self._save(image, _moment(frame), bar)] = thumbnail
             self._last_saved = frame.clock
 
-    def _new_image(self, frame: Frame) -> tuple[Image.Image, Thumbnail] | None:
+    def _new_image(
+        self, frame: Frame, candidates: Sequence[Candidate] = ()
+    ) -> tuple[Image.Image, Thumbnail] | None:
+        earlier = [*self._thumbnails.values(), *(other.thumbnail for other in candidates)]
         try:
             if not (problem := self._camera.frame_problem(frame)):
                 image = Image.fromarray(self._converter.upright_rgb(frame))
-                if differs(thumbnail := thumbnail_of(image), reversed(self._thumbnails.values())):
+                thumbnail = thumbnail_of(image)
+                if differs(thumbnail, reversed(earlier)):
                     return image, thumbnail
                 self._refuse_a_repeat(frame, thumbnail)
         except (PictureError, av.FFmpegError) as error:
@@ -118,8 +123,7 @@ class Capture:
         """The number comes first, so that the order holds over several runs and recordings."""
         taken = (int(n[1]) for path in self._folder.iterdir() if (n := _NUMBERED.match(path.name)))
         path = self._folder / f"{max(taken, default=0) + 1:04}_{moment}.png"
-        with replacing(path) as temporary:
-            image.save(temporary, "PNG", compress_level=1)
+        save_png(image, path)
         self.saved.append(path)
         bar.update(len(self.saved))
         return path

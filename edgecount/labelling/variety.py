@@ -1,8 +1,7 @@
 """Choosing frames that are spread over time, and no two alike."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,31 +31,36 @@ def evenly(items: Sequence[_Item], most: int) -> list[_Item]:
     return [items[round(place)] for place in places]
 
 
-class Spread:
-    """A file for each interval of a recording, whose length may not be known.
+class Spread(Generic[_Item]):
+    """A frame for each interval of a recording, whose length may not be known.
 
-    The intervals double whenever there are more than `most` files, and the needless are deleted.
+    The intervals double whenever there are more than `most` frames, and the needless are discarded.
     """
 
-    def __init__(self, least_interval_s: float, most: int) -> None:
-        self._interval_s, self._most = least_interval_s, most
-        self._files: dict[int, Path] = {}
+    def __init__(
+        self, least_interval_s: float, most: int, discard: Callable[[_Item], None]
+    ) -> None:
+        self._interval_s = least_interval_s
+        self._most = most
+        self._discard = discard
+        self._frames: dict[int, _Item] = {}
 
     @property
-    def files(self) -> list[Path]:
-        return list(self._files.values())
+    def frames(self) -> list[_Item]:
+        return list(self._frames.values())
 
     def wants(self, clock: float) -> bool:
-        return self._tick(clock) not in self._files
+        return self._tick(clock) not in self._frames
 
-    def add(self, clock: float, file: Path) -> None:
-        self._files[self._tick(clock)] = file
-        while len(self._files) > self._most:
-            finer, self._files = self._files, {}
+    def add(self, clock: float, frame: _Item) -> None:
+        self._frames[self._tick(clock)] = frame
+        while len(self._frames) > self._most:
+            finer = self._frames
+            self._frames = {}
             self._interval_s *= 2
-            for tick, path in finer.items():
-                if self._files.setdefault(tick // 2, path) != path:
-                    path.unlink()
+            for tick, kept in finer.items():
+                if self._frames.setdefault(tick // 2, kept) is not kept:
+                    self._discard(kept)
 
     def _tick(self, clock: float) -> int:
         return int(max(clock, 0) / self._interval_s + 1e-6)

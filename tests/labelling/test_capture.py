@@ -1,4 +1,6 @@
+import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,6 +59,37 @@ def test_an_interrupt_keeps_the_frames_so_far(edgecount, tmp_path, monkeypatch):
     assert seconds(tmp_path / "out") == [0, 0.1, 0.2, 0.3, 0.4]
 
 
+def test_at_no_moment_is_there_a_hidden_frame_for_a_kill_to_leave(edgecount, tmp_path, monkeypatch):
+    folder = tmp_path / "out"
+    left_by_a_kill = folder / ".capturex1y2z3_a"
+    left_by_a_kill.mkdir(parents=True)
+    SCENE.save(left_by_a_kill / "00000.10s.bmp")
+    listings = []
+
+    def listing_first(function):
+        def listed(*arguments):
+            listings.append({path.name for path in folder.rglob("*")})
+            return function(*arguments)
+
+        return listed
+
+    monkeypatch.setattr(Spread, "add", listing_first(Spread.add))
+    monkeypatch.setattr(os, "fsync", listing_first(os.fsync))
+    edgecount("capture", write_clip(tmp_path / "a.mp4", MOVING), "--output", folder, "--frames", 3)
+    saved = {path.name for path in folder.iterdir()}
+    assert len(saved) == 3 and len(listings) > 9
+    assert all(listing < saved for listing in listings)
+
+
+def test_frames_are_saved_where_files_need_a_name(edgecount, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    edgecount("capture", write_clip(tmp_path / "a.mp4", MOVING[:2]), "--output", tmp_path / "out")
+    assert seconds(tmp_path / "out") == [0, 0.1]
+
+
 def test_every_and_damage(edgecount, tmp_path):
     clip = write_clip(tmp_path / "a.mp4", MOVING)
     edgecount("capture", clip, "--output", tmp_path / "a", "--every", 0.7, "--frames", 3)
@@ -92,9 +125,9 @@ def test_a_failure_repeats_no_password(edgecount, tmp_path, times):
 
 
 def test_a_spread_keeps_enough_when_things_happen_in_bursts(tmp_path):
-    spread = Spread(0.1, 20)
+    spread = Spread(0.1, 20, Path.unlink)
     for number, clock in enumerate([*np.arange(1, 900, 2) / 10, *(3000 + np.arange(900) / 10)]):
         if spread.wants(clock):
             (path := tmp_path / str(number)).touch()
             spread.add(clock, path)
-    assert 10 <= len(spread.files) <= 20 and set(spread.files) == set(tmp_path.iterdir())
+    assert 10 <= len(spread.frames) <= 20 and set(spread.frames) == set(tmp_path.iterdir())
