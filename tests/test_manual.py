@@ -16,7 +16,8 @@ from edgecount.cli import app
 from edgecount.distillation.agreement import Agreement
 from edgecount.distillation.lessons import Lessons
 from edgecount.export import search
-from edgecount.labelling.folder import LabelFolder, Mark
+from edgecount.labelling.folder import LabelFolder
+from edgecount.labelling.marks import Mark
 from edgecount.models.checkpoint import STARTERS
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.choice import autotune
@@ -72,7 +73,7 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache)
         """In place of the user, while `label` waits."""
         folder = LabelFolder(tmp_path / "frames")
         for picture in folder.pictures:
-            folder.accept(picture, [Mark(9, 9, "people")], None)
+            picture.accept([Mark(9, 9, "people")], None)
         raise KeyboardInterrupt
 
     monkeypatch.setattr("edgecount.cli.label.time", SimpleNamespace(sleep=accept_all))

@@ -37,6 +37,7 @@ def label(
 ) -> None:
     """Correct a bundle's points in a browser, to make labels."""
     from edgecount.labelling.folder import LabelFolder
+    from edgecount.labelling.picture import State
     from edgecount.labelling.server import CAPACITY, make_app
     from edgecount.labelling.suggester import Suggester
     from edgecount.web.access import serving
@@ -48,8 +49,14 @@ def label(
     ) as counter:
         app = make_app(web, pictures, Suggester(counter, split_list(classes), pictures.classes))
         with serving(app, web, CAPACITY) as page, suppress(KeyboardInterrupt):
-            notify(f"Open {page} in a browser. Ctrl+C stops; what you accept is saved at once.")
+            notify(f"Open {page} in a browser. Ctrl+C stops; your work is saved as you go.")
             while True:
                 time.sleep(60)
-    accepted = sum(map(pictures.is_accepted, pictures.pictures))
-    say(f"{accepted} of {len(pictures.pictures)} pictures in {folder} have labels.")
+    states = [picture.state for picture in pictures.pictures]
+    accepted = states.count(State.ACCEPTED) + states.count(State.CORRECTED)
+    wanted = len(states) - states.count(State.LEFT_OUT) - states.count(State.MISSING)
+    say(f"{accepted} of {wanted} pictures in {folder} have labels.")
+    if left_out := states.count(State.LEFT_OUT):
+        say(f"Left out: {left_out}.")
+    if drafts := states.count(State.DRAFT) + states.count(State.CORRECTED):
+        say(f"Drafts, which train and eval do not use until you accept them: {drafts}.")

@@ -3,7 +3,8 @@
 from functools import lru_cache
 from pathlib import Path
 
-from edgecount.labelling.folder import Mark
+from edgecount.labelling.marks import Mark
+from edgecount.labels.layouts.collecting import class_name
 from edgecount.labels.samples import PEOPLE, WORDS_FOR_PEOPLE
 from edgecount.runtime.bundle import matching_class
 from edgecount.runtime.counter import Counter
@@ -29,12 +30,16 @@ class Suggester:
         # The page asks ahead for the next picture.
         self.marks = lru_cache(_PICTURES_KEPT)(self._marks)
 
-    def usual_name(self, typed: str) -> str:
+    def usual_name(self, typed: str, classes: list[str]) -> str:
         """The class that is there already, if this is another word for it."""
-        name = class_key(typed)
-        if name in self.classes or not (counted := self._counted_as(name)):
+        name = class_name(typed)
+        if name in classes or not (counted := self._counted_as(name)):
             return name
-        return next((other for other in self.classes if self._counted_as(other) == counted), name)
+        return next((other for other in classes if self._counted_as(other) == counted), name)
+
+    def counted_under(self, name: str) -> list[str]:
+        """The bundle's classes whose points are suggested under this name."""
+        return [own for own, usual in self._names.items() if usual == name]
 
     def _marks(self, picture: Path) -> list[Mark]:
         if not self._names:

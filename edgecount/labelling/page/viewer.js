@@ -1,7 +1,8 @@
 // A picture with points that can be zoomed and moved. Places are in the picture's pixels.
 const POINT_PX = 5;
-const REACH_PX = 8;
-const DRAG_PX = 5;
+// How far from a point a press still means it, and how far a press may slide and stay a click.
+const MOUSE = { reachPx: 8, slidePx: 5 };
+const FINGER = { reachPx: 16, slidePx: 12 };
 const MOST_ZOOM = 24;
 
 export class Viewer {
@@ -15,9 +16,12 @@ export class Viewer {
   #press = null;
   #box = null;
   #points = [];
+  #colourOf = null;
+  #moving = null;
 
   // onClick takes a place, the reach of a click there, and whether Shift was held; onBox two corners.
-  constructor(canvas, onClick, onBox) {
+  // pointAt gives the point that a drag from a place would move, if any; onMove takes it and its new place.
+  constructor(canvas, { onClick, onBox, pointAt, onMove }) {
     this.#canvas = canvas;
     new ResizeObserver(() => (this.#isFitted ? this.fit() : this.#draw())).observe(canvas);
     canvas.onwheel = (event) => {
@@ -30,15 +34,24 @@ export class Viewer {
       const start = [event.offsetX, event.offsetY];
       this.#pointers.set(event.pointerId, start);
       const isAlone = this.#pointers.size === 1;
-      this.#press = { start, isDrag: !isAlone || event.button !== 0, shift: isAlone && event.shiftKey };
+      const { reachPx, slidePx } = event.pointerType === "mouse" ? MOUSE : FINGER;
+      const reach = reachPx / this.#zoom;
+      const isDrag = !isAlone || event.button !== 0;
+      const shift = isAlone && event.shiftKey;
+      const point = isDrag || shift ? undefined : pointAt(this.#place(start), reach);
+      this.#press = { start, isDrag, shift, reach, slidePx, point };
+      this.#box = this.#moving = null;
     };
     canvas.onpointermove = (event) => this.#move(event.pointerId, [event.offsetX, event.offsetY]);
     canvas.onpointerup = canvas.onpointercancel = (event) => {
       if (!this.#pointers.delete(event.pointerId)) return;
-      const [box, { start, isDrag, shift }] = [this.#box, this.#press];
-      this.#box = null;
-      if (event.type === "pointerup" && box) onBox(...box.map((corner) => this.#place(corner)));
-      if (event.type === "pointerup" && !isDrag) onClick(this.#place(start), REACH_PX / this.#zoom, shift);
+      const { start, isDrag, shift, reach, point } = this.#press;
+      if (event.type === "pointerup") {
+        if (this.#box) onBox(...this.#box.map((corner) => this.#place(corner)));
+        else if (this.#moving) onMove(point, this.#moving);
+        else if (!isDrag) onClick(this.#place(start), reach, shift);
+      }
+      this.#box = this.#moving = null;
       this.#draw();
     };
   }
@@ -51,9 +64,10 @@ export class Viewer {
     else this.fit();
   }
 
-  // Each has x, y and colour.
-  showPoints(points) {
+  // Each has x and y.
+  showPoints(points, colourOf) {
     this.#points = points;
+    this.#colourOf = colourOf;
     this.#draw();
   }
 
@@ -88,14 +102,20 @@ export class Viewer {
     if (!before) return;
     const press = this.#press;
     const apart = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
-    press.isDrag ||= apart(now, press.start) > DRAG_PX;
+    press.isDrag ||= apart(now, press.start) > press.slidePx;
     if (!press.isDrag) return;
     this.#pointers.set(id, now);
     const other = [...this.#pointers].find(([key]) => key !== id)?.[1];
     if (other) return this.zoomBy(apart(now, other) / (apart(before, other) || 1), other);
     if (press.shift) this.#box = [press.start, now];
+    else if (press.point) this.#moving = this.#dragged(press, now);
     else this.#origin = this.#origin.map((value, axis) => value + now[axis] - before[axis]);
     this.#draw();
+  }
+
+  #dragged({ point, start }, now) {
+    const place = [point.x, point.y].map((value, axis) => value + (now[axis] - start[axis]) / this.#zoom);
+    return place.map((value, axis) => Math.min(Math.max(value, 0), this.#size[axis]));
   }
 
   #draw() {
@@ -111,10 +131,11 @@ export class Viewer {
     pen.drawImage(this.#image, left, top, this.#size[0] * zoom, this.#size[1] * zoom);
     pen.lineWidth = 1.5;
     pen.strokeStyle = "white";
-    for (const { x, y, colour } of this.#points) {
+    for (const point of this.#points) {
+      const [x, y] = this.#moving && point === this.#press.point ? this.#moving : [point.x, point.y];
       pen.beginPath();
       pen.arc(left + x * zoom, top + y * zoom, POINT_PX, 0, 2 * Math.PI);
-      pen.fillStyle = colour;
+      pen.fillStyle = this.#colourOf(point);
       pen.fill();
       pen.stroke();
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 from edgecount.labels.layouts import benchmarks, coco, labelme, xml_files, yolo
 from edgecount.labels.layouts.counts_csv import read_counts_csv
 from edgecount.labels.samples import Sample, Splits
+from edgecount.labels.unfinished import without_left_out
 from edgecount.runtime.errors import DataError
 
 _BENCHMARKS = {
@@ -70,4 +71,7 @@ def read_dataset(root: Path) -> Dataset:
     for samples in splits.values():
         if missing := next((s.path for s in samples if not s.path.is_file()), None):
             raise DataError(f"{missing}: this picture is labelled but not there")
+    splits = without_left_out(splits)
+    if not splits:
+        raise DataError(f"{root}: all its labelled pictures were left out in `edgecount label`")
     return Dataset(root, layout, splits)

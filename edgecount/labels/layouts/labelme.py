@@ -1,6 +1,5 @@
 """LabelMe: one JSON file per picture. The reader returns {} for any other layout."""
 
-from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -34,28 +33,33 @@ class _LabelMe(msgspec.Struct, rename="camel"):
 
 def read_labelme(root: Path) -> Splits:
     found = Collection()
-    for labels, picture, shapes in labelme_files(root):
+    for labels in labelme_files(root):
         with reading(labels):
-            samples = shape_samples(picture, map(as_shape, shapes))
+            picture = picture_of(labels)
+            samples = shape_samples(picture, map(as_shape, read_shapes(labels, picture)))
         found.add(labels, split_of(labels.parent, root), samples)
     return found.splits
 
 
-def labelme_files(root: Path) -> Iterator[tuple[Path, Path, list[dict[str, Any]]]]:
-    """Each file, with what `read_file` gives."""
-    for labels in json_files(root, {"shapes", "imagePath"}):
-        yield labels, *read_file(labels)
+def labelme_files(root: Path) -> list[Path]:
+    return json_files(root, {"shapes", "imagePath"})
 
 
-def read_file(labels: Path) -> tuple[Path, list[dict[str, Any]]]:
-    """Its picture, and its shapes as they are written, but a list of points as single ones."""
-    entry = read_json(labels, _LabelMe)
+def picture_of(labels: Path) -> Path:
+    """Raises ValueError if it is not there."""
+    written = read_json(labels, _LabelMe).image_path
     # The path is the one from when it was drawn; both files may have been moved or renamed.
-    given = PureWindowsPath(entry.image_path)
+    given = PureWindowsPath(written)
+    return first_picture(labels, [written, labels.stem + given.suffix, given.name])
+
+
+def read_shapes(labels: Path, picture: Path | None = None) -> list[dict[str, Any]]:
+    """As they are written, but a list of points as single ones. They must fit a given picture."""
+    entry = read_json(labels, _LabelMe)
     with reading(labels):
-        picture = first_picture(labels, [entry.image_path, labels.stem + given.suffix, given.name])
-        check_size(picture, (entry.image_width, entry.image_height))
-        return picture, [single for shape in entry.shapes for single in _singly(shape)]
+        if picture:
+            check_size(picture, (entry.image_width, entry.image_height))
+        return [single for shape in entry.shapes for single in _singly(shape)]
 
 
 def as_shape(written: dict[str, Any]) -> Shape:

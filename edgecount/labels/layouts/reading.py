@@ -15,6 +15,8 @@ from edgecount.runtime.errors import DataError, first_line
 from edgecount.runtime.images import PICTURE_SUFFIXES, find_pictures, upright_size
 
 _SPLIT_NAME = re.compile(r"(train|val|test)(ing|id|idation)?(\d{4}|_data)?", re.IGNORECASE)
+# Python writes a file name's undecodable byte as half of a surrogate pair, which is no valid JSON.
+_STRAY_BYTE = re.compile(r"(?<!\\ud[89ab]..)(?<!\\)\\udc[89a-f][0-9a-f]")
 
 
 @contextmanager
@@ -49,8 +51,9 @@ def read_lines(path: Path) -> list[str]:
 
 def read_json(path: Path, schema: Any = Any) -> Any:
     with reading(path):
+        text = _STRAY_BYTE.sub("\N{REPLACEMENT CHARACTER}", read_text(path))
         # Roboflow writes some numbers as text.
-        return msgspec.json.decode(read_text(path), type=schema, strict=False)
+        return msgspec.json.decode(text, type=schema, strict=False)
 
 
 def label_files(root: Path, suffix: str) -> list[Path]:
