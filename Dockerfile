@@ -14,6 +14,9 @@ RUN useradd --uid 10001 --groups video --home-dir /site --create-home --skel /de
 
 ENV PATH=/opt/edgecount/bin:$PATH
 ENV XDG_CACHE_HOME=/site/.cache
+# NVIDIA's container runtime brings the driver in only for an image that asks for it.
+ENV NVIDIA_VISIBLE_DEVICES=all
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 USER 10001
 WORKDIR /site
 EXPOSE 8080

@@ -14,6 +14,7 @@ from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
 from edgecount.models.vlcounter.network import VLCounter, VLCounterConfig
+from edgecount.runtime.bundle import READY, Bundle
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.choice import selection
 from edgecount.runtime.engines import loader
@@ -297,6 +298,13 @@ def fast_crowd(exported_fast_crowd, tmp_path):
 def crowd(exported_crowd, tmp_path):
     """The test's own copy of the starter's bundle."""
     return linked_copy(exported_crowd, tmp_path / "crowd")
+
+
+@pytest.fixture
+def people(tmp_path):
+    """The test's own copy of the ready bundle, whose engines are checked at a small frame."""
+    copy = linked_copy(READY / "people", tmp_path / "people")
+    return Bundle.open(copy).changed(lambda _: {"frame": (320, 160)}).path
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.counting import Counting, started_ahead
 from edgecount.runtime.errors import BackendError, EdgecountError, UsageError
+from edgecount.runtime.images import ignore_pillows_warnings
 from edgecount.service.admission import admitted_pixels, wanted_classes
 
 BUNDLE_FOLDER = "bundle"
@@ -38,6 +39,8 @@ class _Row:
 class CountingModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         """If this raises, as on a damaged bundle or a failed self-check, the model is not ready."""
+        # This process is the model's own.
+        ignore_pillows_warnings()
         # It exists only inside Triton.
         self._triton = import_module("triton_python_backend_utils")
         self._check_tensors()

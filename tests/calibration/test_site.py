@@ -8,8 +8,10 @@ from edgecount.labels.layouts import read_dataset
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.choice import autotune
-from edgecount.runtime.families import cltr, scaling, vlcounter
 from edgecount.runtime.families.base import Overrides
+from edgecount.runtime.families.cltr import CltrPipeline
+from edgecount.runtime.families.scaling import ScaledPipeline
+from edgecount.runtime.families.vlcounter import VLCounterPipeline
 from edgecount.runtime.images import read_picture
 from tests.support import run_in_process_of_its_own, shared_data
 
@@ -25,8 +27,30 @@ def labelled(folder, pictures, counts, name=""):
 
 
 @pytest.fixture
-def few_scales(monkeypatch):
-    monkeypatch.setattr(scaling, "_SITE_SCALES", (0.5, 1.0))
+def try_only(monkeypatch):
+    """Returns a function that saves time: `calibrate` tries only these, and the present values."""
+
+    def limit(family, **wanted):
+        every = family.site_settings
+
+        def site_settings(self, longest_side):
+            groups = every(self, longest_side)
+            present = groups[0][0]
+
+            def is_wanted(settings):
+                return all(settings[key] in (present[key], *wanted[key]) for key in wanted)
+
+            kept = [list(filter(is_wanted, group)) for group in groups]
+            return [group for group in kept if group]
+
+        monkeypatch.setattr(family, "site_settings", site_settings)
+
+    return limit
+
+
+@pytest.fixture
+def few_scales(try_only):
+    try_only(ScaledPipeline, scale=(0.5, 1.0))
 
 
 def error(bundle, pictures, counts):
@@ -98,8 +122,8 @@ def test_slower_settings_must_beat_a_mere_factor():
     assert shared.count_scales == {"people": pytest.approx(1.25, abs=0.01)}
 
 
-def test_vlcounters_scale_is_fitted_only_for_all_classes(edgecount, small, tmp_path, monkeypatch):
-    monkeypatch.setattr(vlcounter, "_SITE_SCALES", (1.0, 1.5))
+def test_vlcounters_scale_is_fitted_only_for_all_classes(edgecount, small, tmp_path, try_only):
+    try_only(VLCounterPipeline, scale=(1.0, 1.5))
     # Random weights count below zero in other scenes.
     scenes = [generated_scene((576, 576), seed).rotate(9 * seed) for seed in (0, 1, 2, 6, 7)] * 2
     with Counter(small, scale=1.5) as counter:
@@ -147,10 +171,9 @@ def site_of_a_lower_threshold(once, exported_crowd):
 
 
 @pytest.fixture
-def calibrate_fast(edgecount, fast_crowd, site_of_a_lower_threshold, monkeypatch):
+def calibrate_fast(edgecount, fast_crowd, site_of_a_lower_threshold, try_only):
     """Returns a function that calibrates `fast_crowd`, and gives the output and the bundle."""
-    monkeypatch.setattr(scaling, "_SITE_SCALES", ())
-    monkeypatch.setattr(cltr, "_SITE_THRESHOLDS", [0.2])
+    try_only(CltrPipeline, scale=(), threshold=(0.2,))
 
     def run():
         outcome = edgecount("calibrate", fast_crowd, site_of_a_lower_threshold)
@@ -184,10 +207,11 @@ def test_a_gpus_graphs_wait_until_a_gpu_has_measured_them(
             return counter.backend, counter.precision, counter.shortcuts
 
     def with_two_graphs_each(now):
-        wanted = ("fp32", "fp16", "int8", "fp32 with scale 0.93", "fp16 with scale 0.93")
-        return {"graphs": [g for g in now.graphs if str(g) in wanted], "max_drift": 1.0}
+        graphs = [g for g in now.graphs if not (g.precision == "int8" and g.shortcuts)]
+        return {"graphs": graphs, "max_drift": 1.0}
 
     before = Bundle.open(fast_crowd).changed(with_two_graphs_each)
+    assert len(before.approximate_graphs("cpu")) == len(before.approximate_graphs("gpu")) == 2
     said, on_cpu = calibrate_fast()
     assert "set aside" in said and on_cpu.manifest.pipeline.threshold == 0.2
     assert labels(on_cpu.approximate_graphs("cpu")) == labels(before.approximate_graphs("cpu"))
@@ -208,7 +232,7 @@ def test_a_gpus_graphs_wait_until_a_gpu_has_measured_them(
     assert on_gpu.approximate_graphs("cpu") == on_cpu.approximate_graphs("cpu")
     assert all(graph.drift is not None for graph in on_gpu.approximate_graphs("gpu"))
     monkeypatch.setattr(
-        autotune, "_seconds_per_frame", lambda _, p: 1 + (p.backend.precision != "int8")
+        autotune, "seconds_per_frame", lambda _, p: 1 + (p.backend.precision != "int8")
     )
     edgecount("build", fast_crowd, "--max-batch", 2)
     assert chosen() == ("tensorrt", "int8", "")
@@ -230,8 +254,8 @@ def test_a_gpu_sets_aside_a_cpus_graphs_and_an_engine_that_fails(
         assert not bundle.approximate_graphs(target)
 
 
-def test_counts_that_may_be_low_are_named(edgecount, crowd, tmp_path, monkeypatch):
-    monkeypatch.setattr(scaling, "_SITE_SCALES", ())
+def test_counts_that_may_be_low_are_named(edgecount, crowd, tmp_path, try_only):
+    try_only(CltrPipeline, scale=())
     Bundle.open(crowd).changed(lambda now: {"pipeline": now.pipeline.adjusted(Overrides(1e-9))})
     data = labelled(
         tmp_path / "site", [generated_scene((256, 256), 0).resize((64, 64))] * 10, [5] * 10
@@ -247,8 +271,8 @@ def test_too_little_data_is_refused(edgecount, crowd, tmp_path):
     edgecount("calibrate", crowd, empty).assert_refused("every true count is 0")
 
 
-def test_real_crops_enlarged_three_times(edgecount, crowd, tmp_path, monkeypatch):
-    monkeypatch.setattr(scaling, "_SITE_SCALES", (0.35, 1.0))
+def test_real_crops_enlarged_three_times(edgecount, crowd, tmp_path, try_only):
+    try_only(CltrPipeline, scale=(0.35, 1.0))
     samples = read_dataset(shared_data("ShanghaiTech/part_B_final")).splits["test"][:10]
     crops = enlarged([read_picture(s.path).crop((384, 100, 640, 356)) for s in samples], 3)
     counts = [(np.abs(s.points - (512, 228)) < 128).all(axis=1).sum() for s in samples]

@@ -32,7 +32,7 @@ def clock(monkeypatch):
         backend = predictor.backend
         return seconds.get((backend.precision, bool(backend.shortcuts)), 1.0)
 
-    monkeypatch.setattr(autotune, "_seconds_per_frame", per_frame)
+    monkeypatch.setattr(autotune, "seconds_per_frame", per_frame)
     return seconds
 
 
@@ -58,7 +58,7 @@ def test_the_stored_drift_is_what_counting_gives(edgecount, fast_crowd, scenes, 
         drift = Drift.between(exact, [counter.count(path).count for path in held_out])
         label = f"int8 with {counter.shortcuts}"
     (graph,) = (graph for graph in bundle.approximate_graphs("cpu") if str(graph) == label)
-    assert 0 < drift.share == pytest.approx(graph.drift) and drift.share <= 0.25
+    assert 0 < drift.share == pytest.approx(graph.drift) and drift.share <= 0.15
 
 
 def test_int8_is_chosen_only_where_it_was_timed_faster(edgecount, fast_crowd, clock, monkeypatch):

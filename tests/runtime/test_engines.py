@@ -221,7 +221,7 @@ def test_a_rejection_by_0_2_1_does_not_hold(gpu, edgecount, small):
 def test_a_timing_that_lacked_an_engine_says_so_until_it_is_repeated(
     gpu, edgecount, fast_crowd, photo, monkeypatch
 ):
-    monkeypatch.setattr(autotune, "_seconds_per_frame", lambda *_: 1.0)
+    monkeypatch.setattr(autotune, "seconds_per_frame", lambda *_: 1.0)
     gpu.tensorrt.unbuildable = {"fp16", "int8"}
     assert edgecount("build", fast_crowd, "--max-batch", 1).status == 0
     gpu.tensorrt.unbuildable = set()

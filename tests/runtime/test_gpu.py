@@ -337,13 +337,13 @@ def test_real_engines_give_the_golden_counts(request, tmp_path, precision, famil
 
 
 @pytest.mark.parametrize("gpu", ["stand-in", pytest.param("real", marks=pytest.mark.tensorrt)])
-def test_threads_that_share_an_engine_get_the_cpus_counts(request, own_cache, gpu):
+def test_threads_that_share_an_engine_get_the_cpus_counts(request, people, gpu):
     if gpu == "stand-in":
         request.getfixturevalue("install_stand_ins")("10.3")
     scenes = [generated_scene((192 + 32 * (seed % 3), 128), seed) for seed in range(12)]
-    with Counter("people", backend="onnxruntime-cpu") as counter:
+    with Counter(people, backend="onnxruntime-cpu") as counter:
         expected = [counter.count(scene).count for scene in scenes]
-    engine = Counter("people", backend="tensorrt", precision="fp32")
+    engine = Counter(people, backend="tensorrt", precision="fp32")
     with engine, ThreadPoolExecutor(4) as callers:
         found = [result.count for result in callers.map(engine.count, 4 * scenes)]
     assert len(set(expected)) == len(scenes)

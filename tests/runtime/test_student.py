@@ -89,9 +89,9 @@ def test_a_sites_student_counts_a_cameras_other_streams_alike(site_student):
     assert np.abs(large.points[:, :2] / 3 - small.points[0, :2]).max(axis=1).min() < 1
 
 
-def test_one_engine_takes_every_size_with_a_bounded_number_of_contexts(stand_ins):
+def test_one_engine_takes_every_size_with_a_bounded_number_of_contexts(stand_ins, people):
     scenes = [generated_scene((64 + 32 * n, 100), n) for n in (*range(8), 7, 0, 5)]
-    with Counter("people", precision="fp32") as engine:
+    with Counter(people, precision="fp32") as engine:
         before = stand_ins.tensorrt.contexts_made
         found = [engine.count(scene).count for scene in scenes]
         # One for each of the three sizes that come again.

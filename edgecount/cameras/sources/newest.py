@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
 from edgecount.cameras.frames import Frame
@@ -17,17 +17,33 @@ _TIMED_OUT_SHARE = 0.98
 _GREETING_S = 1.0
 
 
+class Clock:
+    """The time in seconds, and waiting by it."""
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def wait_until(
+        self, changed: threading.Condition, is_ready: Callable[[], object], deadline: float
+    ) -> None:
+        changed.wait_for(is_ready, deadline - self.now())
+
+
+_MONOTONIC = Clock()
+
+
 class _Backlog:
     """Packets that wait for the decoder. A key frame makes all before it needless."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._packets: deque[tuple[Packet, float]] = deque()
         self._changed = threading.Condition()
         self._awaits_key_frame = False
         self._ending: Exception | None = None
 
     def add(self, packet: Packet) -> None:
-        now = time.monotonic()
+        now = self._clock.now()
         with self._changed:
             is_late = bool(self._packets) and now - self._packets[0][1] > _LONGEST_BACKLOG_S
             if packet.is_keyframe or is_late or len(self._packets) >= _MOST_PACKETS:
@@ -44,31 +60,35 @@ class _Backlog:
             self._ending = cause
             self._changed.notify()
 
-    def take(self, timeout: float) -> tuple[Packet, float] | None:
+    def take(self, deadline: float) -> tuple[Packet, float] | None:
+        """The oldest packet and when it arrived; None once the deadline has passed."""
         with self._changed:
-            self._changed.wait_for(lambda: self._packets or self._ending, timeout)
+            self._clock.wait_until(self._changed, lambda: self._packets or self._ending, deadline)
+            if self._clock.now() >= deadline:
+                return None
             if self._ending:
                 raise self._ending
             return self._packets.popleft() if self._packets else None
 
 
 def new_frames(
-    packets: Iterator[Packet | None], decoder: Decoder, timeout: float
+    packets: Iterator[Packet | None], decoder: Decoder, timeout: float, clock: Clock = _MONOTONIC
 ) -> Generator[Frame, None, None]:
     """Whole frames whose timestamps move. Raises once there has been none for too long."""
-    backlog, closing = _Backlog(), threading.Event()
+    backlog = _Backlog(clock)
+    closing = threading.Event()
 
     def receive() -> None:
         cause: Exception = SourceError("the stream ended")
         try:
-            asked = time.monotonic()
+            asked = clock.now()
             for packet in packets:
                 # When a read times out, FFmpeg hands over the frame that its parser still held.
-                if closing.is_set() or time.monotonic() - asked >= _TIMED_OUT_SHARE * timeout:
+                if closing.is_set() or clock.now() - asked >= _TIMED_OUT_SHARE * timeout:
                     raise SourceError("no new frames")
                 if packet and packet.size:
                     backlog.add(packet)
-                asked = time.monotonic()
+                asked = clock.now()
         except Exception as error:
             cause = error
         backlog.end(cause)
@@ -76,21 +96,25 @@ def new_frames(
     receiver = threading.Thread(target=receive, daemon=True)
     receiver.start()
     # The first whole frame needs a key frame, which some cameras send only rarely.
-    deadline, fault = time.monotonic() + _GREETING_S + 3 * timeout, "no frames"
+    deadline = clock.now() + _GREETING_S + 3 * timeout
+    fault = "no frames"
     greeting_ends: float | None = None
     last: Frame | None = None
     try:
-        while (left := deadline - time.monotonic()) > 0 and (taken := backlog.take(left)):
+        while taken := backlog.take(deadline):
             packet, arrived = taken
             greeting_ends = greeting_ends or arrived + _GREETING_S
             for frame in decoder.decode(packet):
-                before, last, pts = last, frame, frame.video.pts
+                before = last
+                last = frame
+                pts = frame.video.pts
                 if frame.is_damaged:
                     fault = "no whole frames"
                 elif before and pts is not None and pts == before.video.pts:
                     fault = "its timestamps stand still"
                 elif before and arrived > greeting_ends:
-                    deadline, fault = time.monotonic() + timeout, "no new frames"
+                    deadline = clock.now() + timeout
+                    fault = "no new frames"
                     yield replace(frame, arrived=arrived)
         raise SourceError(fault)
     finally:

@@ -91,14 +91,14 @@ def autotune(
     with open_first(bundle, plain_candidates(bundle, name), progress, options, failed) as backend:
         predictor = _predictor(bundle, backend)
         scenes = SceneCheck(predictor, bundle.reference(), [g.shortcuts for g in graphs])
-        timings = [Timing(None, backend.precision, _seconds_per_frame(bundle, predictor))]
+        timings = [Timing(None, backend.precision, seconds_per_frame(bundle, predictor))]
     for graph in progress.track("Timing the graphs", graphs):
         candidate = Candidate(name, graph)
         try:
             with open_first(bundle, [candidate], progress, options) as backend:
                 scenes.require_as_at_export(backend, graph)
                 predictor = _predictor(bundle, backend)
-                timings.append(Timing(graph, str(graph), _seconds_per_frame(bundle, predictor)))
+                timings.append(Timing(graph, str(graph), seconds_per_frame(bundle, predictor)))
         except (BackendError, ParityError) as error:
             _log.warning("%s is left out: %s", graph, error)
             failed.append((candidate, error))
@@ -112,7 +112,7 @@ def _predictor(bundle: Bundle, backend: Backend) -> Predictor:
     return Predictor(bundle.manifest.pipeline, bundle.manifest.classes, backend)
 
 
-def _seconds_per_frame(bundle: Bundle, predictor: Predictor) -> float:
+def seconds_per_frame(bundle: Bundle, predictor: Predictor) -> float:
     width, height = bundle.manifest.frame
     frame, first_pass = np.full((height, width, 3), 128, np.uint8), predictor.passes()[0]
     taken: list[float] = []
