@@ -6,7 +6,9 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
+from harness.clips import SCENE, jpeg_of
 from harness.services import HOST
 
 
@@ -65,3 +67,28 @@ def web_server(answer, certificate=None, heard=None):
             yield f"http{'s' * bool(certificate)}://{HOST}:{server.server_port}"
         finally:
             server.shutdown()
+
+
+@contextmanager
+def mjpeg_camera():
+    """An HTTP camera that sends `picture` 20 times a second, or stalls while that is None.
+
+    While there is a `cut_picture`, it sends the first half of that instead.
+    """
+    state = SimpleNamespace(picture=SCENE, cut_picture=None, is_open=True, connections=0)
+
+    def answer(request):
+        state.connections += 1
+        request.begin({"Content-Type": "multipart/x-mixed-replace; boundary=frame"})
+        while state.is_open:
+            cut = state.cut_picture
+            if picture := cut or state.picture:
+                sent = jpeg_of(picture, is_cut=cut is not None, quality=95)
+                head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(sent)}"
+                request.wfile.write(f"{head}\r\n\r\n".encode() + sent + b"\r\n")
+            time.sleep(0.05)
+
+    with web_server(answer) as origin:
+        state.origin, state.url = origin, f"{origin}/video"
+        yield state
+        state.is_open = False

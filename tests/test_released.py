@@ -17,7 +17,10 @@ from edgecount.live.history.queries import Range, Reader
 from edgecount.runtime.checks.scenes import generated_scene
 from harness import ROOT
 from harness.clips import write_site
-from harness.walkers import DOOR, PASSING, walking_clip
+from harness.services import Watcher
+from harness.walkers import DOOR, PASSING, frame_of, walking_clip
+from harness.web_cameras import mjpeg_camera
+from tests.live.test_reload import walk_in
 from tests.support import assert_close
 
 COMMITS = {1: "dfa6c86", 2: "b9851a3", 3: "ef06233"}
@@ -133,7 +136,7 @@ def test_a_released_site_goes_on_with_its_totals_and_history(edgecount, release,
         released.folder / "edgecount/runtime/ready/people", tmp_path / "bundle"
     )
     camera = {
-        "name": "hall",
+        "name": "door",
         "source": walking_clip(tmp_path / "a.mp4", PASSING, 4),
         "smoothing": 1,
         "lines": [DOOR],
@@ -143,7 +146,8 @@ def test_a_released_site_goes_on_with_its_totals_and_history(edgecount, release,
     }
     outputs = {"csv": "counts.csv", "history": "history.db"}
     (tmp_path / "then").mkdir()
-    released.run(
+    # It stored what it counted in a recording.
+    then = released.lines(
         "watch", "--config", write_site(tmp_path / "then", bundle, [camera], outputs=outputs)
     )
     shutil.copytree(tmp_path / "then", tmp_path / "now")
@@ -154,9 +158,8 @@ def test_a_released_site_goes_on_with_its_totals_and_history(edgecount, release,
         stored = released.python(HISTORY, tmp_path / "then/history.db", *span, step)
         assert history_now(tmp_path / "now/history.db", *span, step) == json.loads(stored)
 
-    then = released.lines("watch", "--config", tmp_path / "then/site.toml")
     now = edgecount("watch", "--config", tmp_path / "now/site.toml", "--format=jsonl").lines
-    assert then[-1]["lines"] == {"door": {"in": 4, "out": 2}}
+    assert then[-1]["lines"] == {"door": {"in": 2, "out": 1}}
     # Where nobody is in view, the plain floor is taken for a cover.
     assert {line["alerts"]["busy"] for line in then} == {True, False, None}
     for old, new in zip(then, now, strict=True):
@@ -165,8 +168,19 @@ def test_a_released_site_goes_on_with_its_totals_and_history(edgecount, release,
         assert_near(new.pop("smoothed"), old.pop("smoothed"), abs=1e-4)
     assert_same_counts(then, now)
 
+    for name in ("site.totals.json", "history.db"):
+        assert (tmp_path / "now" / name).read_bytes() == (tmp_path / "then" / name).read_bytes()
+
+    with mjpeg_camera() as live:
+        live.picture = frame_of([(0.4, 0.3)])
+        camera |= {"source": live.url, "rate": 8}
+        site = write_site(tmp_path / "now", bundle, [camera], outputs=outputs)
+        with Watcher("--config", site) as watcher:
+            assert watcher.next_line(30, status="ok")["lines"] == then[-1]["lines"]
+            walk_in(live, watcher, 3, out=1)
+            watcher.terminate()
     span[1] = (hour + timedelta(hours=2)).isoformat()
     table, _ = history_now(tmp_path / "now/history.db", *span, "day")
-    assert ",in,door,,,4,4," in table and ",out,door,,,2,2," in table
+    assert ",in,door,,,3,3," in table and ",out,door,,,1,1," in table
     totals = [(tmp_path / each / "site.totals.json").read_text() for each in ("then", "now")]
-    assert totals[0] == totals[1]
+    assert totals[0].replace('"in": 2', '"in": 3') == totals[1]

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from edgecount.cli.options import BundlePaths
-from edgecount.cli.terminal import say
+from edgecount.cli.terminal import notify, say
 from edgecount.service.admission import named_bundles
 from edgecount.service.triton_repository import write_repository
 
@@ -23,3 +23,7 @@ def triton(
     for model in write_repository(named_bundles(bundles), output, instances, max_batch):
         said = "wrote" if model.is_new else "is unchanged at"
         say(f"{output / model.name}: {said} version {model.version}")
+    notify(
+        "Triton has no token, and listens on every address. To keep it to this machine, start it "
+        "with --http-address 127.0.0.1 --grpc-address 127.0.0.1 --metrics-address 127.0.0.1"
+    )

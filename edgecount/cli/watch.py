@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 import sys
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from edgecount.live.outputs.lines import StreamOutput
     from edgecount.live.readings import Reading
     from edgecount.live.site import Site
+
+_log = logging.getLogger(__name__)
 
 
 def watch(
@@ -103,11 +106,14 @@ def _run(site: "Site", config: Path | None, output_format: LineFormat | None) ->
 
     share_one_heap()
     # Nothing needs flushing yet, and building an engine cannot be interrupted.
-    hangups, early = [signal.SIGHUP] if config else [], []
+    hangups = [signal.SIGHUP]
+    early: list[bool] = []
     with on_signals(signal.SIG_DFL), on_signals(lambda *_: early.append(True), hangups):
         watching = Watch(site, PROGRESS)
     for backend in watching.backends.values():
         notify(f"Counting with {backend}")
+    if site.outputs.history and not site.history:
+        notify("A recording leaves the site's history and stored totals as they are.")
     signals: list[int] = []
     printers = [_printer(output_format)] if output_format else []
 
@@ -119,6 +125,8 @@ def _run(site: "Site", config: Path | None, output_format: LineFormat | None) ->
     def reload(*_: object) -> None:
         if config:
             watching.reload(lambda: read_site(config))
+        else:
+            _log.warning("SIGHUP is ignored: without --config there is nothing to reload")
 
     with on_signals(lambda number, _: signals.append(number)), on_signals(reload, hangups):
         if early:

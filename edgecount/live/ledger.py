@@ -62,7 +62,6 @@ class Ledger(Output):
             _log.info("the lines' totals go on from %s", path)
         self._counted = dict(self._stored)
         self._is_finishing = False
-        self._waiters = 0
         self._failure: str | None = None
         self._unwritten_since: float | None = None
         self._thread = threading.Thread(target=self._keep, name=self.name, daemon=True)
@@ -74,17 +73,28 @@ class Ledger(Output):
             self._unwritten_since = self._unwritten_since or time.monotonic()
             self._changed.notify_all()
 
-    def settle(self, keys: Collection[Key]) -> None:
-        """Wait until these totals are on the disk, as a recording can."""
-
-        def is_stored() -> bool:
-            return all(self._stored.get(key) == self._counted[key] for key in keys)
-
-        with self._changed:
-            self._waiters += 1
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: is_stored() or self.fault, _LONGEST_WAIT_S)
-            self._waiters -= 1
+    def tell_of_new_lines(self, keys: Collection[Key]) -> None:
+        """Given all of a site's lines. After a new name, a total of 0 must not come unannounced."""
+        stored = self._stored
+        new = ", ".join(dict.fromkeys(_named(key) for key in keys if key not in stored))
+        unused = ", ".join(dict.fromkeys(_named(key) for key in stored if key not in keys))
+        others = sorted(
+            file.name for file in self.path.parent.glob("*.totals.json") if file != self.path
+        )
+        if new and unused:
+            _log.warning(
+                "the totals of %s start from 0, and %s holds those of %s; after a rename, stop "
+                "watch and change the name there too",
+                *(new, self.path, unused),
+            )
+        elif new and others and not stored:
+            _log.warning(
+                "the totals of %s start from 0 in %s; if the site file was renamed, stop watch and "
+                "give that name to its totals file: %s",
+                *(new, self.path, " or ".join(others)),
+            )
+        elif new:
+            _log.info("the totals of %s start from 0 in %s", new, self.path)
 
     def totals(self, key: Key) -> Totals:
         return dict(zip(("in", "out"), self._stored.get(key, (0, 0)), strict=True))
@@ -127,13 +137,8 @@ class Ledger(Output):
                 self._failure = f"{self.path}: {first_line(error)}"
             with self._changed:
                 self._unwritten_since = None if self._counted == self._stored else time.monotonic()
-                self._changed.notify_all()
-                self._changed.wait_for(self._is_urgent, _SECONDS_BETWEEN_WRITES)
+                self._changed.wait_for(lambda: self._is_finishing, _SECONDS_BETWEEN_WRITES)
         self._lock.release()
-
-    def _is_urgent(self) -> bool:
-        is_awaited = bool(self._waiters and self._unwritten_since) and not self._failure
-        return self._is_finishing or is_awaited
 
     def _read(self) -> dict[Key, tuple[int, int]]:
         if not self.path.exists():
@@ -145,3 +150,8 @@ class Ledger(Output):
         file = _File(FORMAT, [_Entry(*key, *pair) for key, pair in totals.items()])
         write_atomically(self.path, msgspec.json.format(msgspec.json.encode(file)) + b"\n")
         flush_folder(self.path.parent)
+
+
+def _named(key: Key) -> str:
+    camera, class_name, line = key
+    return f"{camera}/{line} ({class_name})"

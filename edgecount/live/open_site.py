@@ -1,15 +1,16 @@
 """All that a site's settings make: schedulers, cameras, counters and outputs."""
 
+import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
 from edgecount.cameras.camera import Camera
-from edgecount.cameras.sources.source import check_source
+from edgecount.cameras.sources.source import check_source, is_file
 from edgecount.live.camera_counter import CameraCounter, CameraPlan
 from edgecount.live.history.recorder import HistoryOutput
-from edgecount.live.ledger import Ledger
+from edgecount.live.ledger import Key, Ledger
 from edgecount.live.outputs.base import Output
 from edgecount.live.outputs.lines import CsvFile, JsonLinesFile
 from edgecount.live.outputs.mqtt import MqttOutput
@@ -21,6 +22,7 @@ from edgecount.runtime.choice.candidates import BACKENDS
 from edgecount.runtime.choice.selection import graphs_for, open_backend
 from edgecount.runtime.engines.loader import BuildOptions
 from edgecount.runtime.errors import EdgecountError, SiteError
+from edgecount.runtime.files import is_there
 from edgecount.runtime.progress import Progress
 from edgecount.runtime.scheduler import Scheduler
 
@@ -48,11 +50,13 @@ class OpenSite:
             on_failure.callback(self.discard, earlier)
             for name, bundle in bundles.items():
                 self.schedulers[name] = self._scheduler(name, bundle, plans, progress, earlier)
-            self._open_ledger()
+                if earlier:
+                    _check_files(bundle, self.schedulers[name].backend.precision)
             running = earlier.reporters if earlier else {}
             self.counters: list[CameraCounter] = [
                 self._counter(plan, running.get(plan.settings.name)) for plan in plans
             ]
+            self._open_ledger()
             for key, make in self._wanted_outputs():
                 self._outputs[key] = (earlier._outputs.get(key) if earlier else None) or make()
             on_failure.pop_all()
@@ -71,6 +75,10 @@ class OpenSite:
         backends = (scheduler.backend for scheduler in self.schedulers.values())
         return any(BACKENDS[backend.name].target == "gpu" for backend in backends)
 
+    @property
+    def _mqtt(self) -> MqttOutput | None:
+        return next((each for each in self.outputs if isinstance(each, MqttOutput)), None)
+
     def start(self, earlier: "OpenSite | None" = None) -> None:
         """Start what is new, and take over the rest. No frame of `earlier` may be in hand."""
         for counter in self.counters:
@@ -87,6 +95,16 @@ class OpenSite:
                 output.start()
             elif isinstance(output, MqttOutput):
                 output.follow(self.counters)
+            elif isinstance(output, HistoryOutput):
+                output.limit(self.site.outputs.history_days, self.site.outputs.history_mb)
+        if self.ledger:
+            self.ledger.tell_of_new_lines(self._stored_lines())
+
+    def retire(self, successor: "OpenSite") -> list[Output]:
+        """Returns the outputs that `successor` has no use for, which are ready to be finished."""
+        if self._mqtt and self._mqtt is not successor._mqtt:
+            self._mqtt.give_way(successor._mqtt)
+        return [output for output in self.outputs if output not in successor.outputs]
 
     def close_schedulers(self, staying: "OpenSite | None") -> None:
         """All but those that it shares."""
@@ -125,8 +143,18 @@ class OpenSite:
         path = Path(self.site.outputs.totals or "totals.json")
         if self.ledger and self.ledger.path != path:
             raise SiteError("outputs, totals: another file needs a restart")
-        if not self.ledger and any(camera.lines for camera in self.site.cameras):
+        if not self.ledger and self._stored_lines():
             self.ledger = Ledger(path)
+
+    def _stored_lines(self) -> list[Key]:
+        """A video file's totals are its own."""
+        return [
+            (counter.settings.name, class_name, line.name)
+            for counter in self.counters
+            if not is_file(counter.settings.source)
+            for class_name in counter.classes
+            for line in counter.settings.lines
+        ]
 
     def _counter(self, plan: CameraPlan, running: Reporter | None) -> CameraCounter:
         settings = plan.settings
@@ -146,15 +174,31 @@ class OpenSite:
             (JsonLinesFile, wanted.jsonl, (wanted.points,)),
             (CsvFile, wanted.csv, (has_lines,)),
             (VideoOutput, wanted.video, ()),
-            (HistoryOutput, wanted.history, (wanted.history_days, wanted.history_mb)),
         ]
         for kind, path, settings in files:
             # Or the video of a camera that has left would stay open.
             shown = {(c.camera.name, *c.classes) for c in self.counters if kind is VideoOutput}
             if path:
                 yield (kind, path, settings, frozenset(shown)), partial(kind, Path(path), *settings)
+        if self.site.history:
+            # By its file alone, since a second one could not lock that.
+            file = Path(os.path.realpath(self.site.history))
+            limits = (wanted.history_days, wanted.history_mb)
+            yield (HistoryOutput, file), partial(HistoryOutput, file, *limits)
         if mqtt := self.site.mqtt:
             yield mqtt, partial(MqttOutput, mqtt, self.counters)
+
+
+def _check_files(bundle: Bundle, precision: str) -> None:
+    """An engine that stays open would hide a half-copied bundle until the next start fails."""
+    manifest = bundle.manifest
+    bundle.checked(manifest.reference)
+    for graph in (*manifest.graphs, *manifest.unmeasured_graphs):
+        # A device may do without the graphs that it does not run.
+        is_needed = graph.precision == precision and not graph.is_approximate
+        for file in filter(None, (graph.file, graph.reference)):
+            if is_needed or is_there(bundle.path / file.name):
+                bundle.checked(file)
 
 
 @contextmanager

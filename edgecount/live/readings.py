@@ -20,6 +20,11 @@ class Reading:
 
     time: float
     """Unix time: when the frame arrived, or the problem was seen."""
+    clock_offset: float = 0
+    """`time` less the monotonic clock's. It changes only when the device's clock is set."""
+    why_mistimed: str | None = None
+    """Why `time` may be wrong."""
+    is_recording: bool = False
     position: float | None = None
     """Seconds into a file."""
     camera: str
@@ -54,6 +59,8 @@ class Reading:
         doubts = [MAY_BE_LOW] if self.may_be_low else []
         if self.why_incomplete:
             doubts.append(f"the lines' totals are incomplete: {self.why_incomplete}")
+        if self.why_mistimed:
+            doubts.append(f"the time may be wrong: {self.why_mistimed}")
         return self.problem or "; ".join(doubts) or None
 
     def as_line(self, with_points: bool = False) -> dict[str, Any]:

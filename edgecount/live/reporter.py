@@ -10,6 +10,7 @@ from edgecount.analytics.class_state import ClassState
 from edgecount.analytics.zones import Zoned
 from edgecount.cameras.frames import Frame
 from edgecount.live.camera_counter import CameraCounter
+from edgecount.live.clock import ClockCheck
 from edgecount.live.ledger import Ledger
 from edgecount.live.outputs.base import Output, View
 from edgecount.live.readings import Reading, Totals
@@ -31,10 +32,14 @@ class Reporter:
     """One thread uses it at a time, so it needs no lock. It lasts over reloads."""
 
     def __init__(self, counter: CameraCounter, ledger: Ledger | None) -> None:
-        """There is a `ledger` if the camera has lines."""
+        """There is a `ledger` if the camera has lines, unless it is a video file."""
         self.counter = counter
         self._states: dict[str, ClassState] = {}
         self._outage = _Outage()
+        self._clock = ClockCheck()
+        self._why_mistimed: str | None = None
+        self._played: dict[tuple[str, str], Totals] = {}
+        """A recording's totals, by class and line. They start from 0, and are stored nowhere."""
         self.configure(counter, ledger)
 
     def configure(self, counter: CameraCounter, ledger: Ledger | None) -> None:
@@ -45,12 +50,14 @@ class Reporter:
         self._ledger = ledger
         if not is_same_camera:
             self._outage = _Outage()
+            self._played = {}
         earlier = self._states
         self._states = {name: earlier.get(name) or ClassState() for name in counter.classes}
         for name, state in self._states.items():
             state.set_alerts(counter.alerts[name], counter.settings.smoothing)
             if not (keeps_tracks and name in earlier):
-                has_totals = any(any(line.values()) for line in self._totals(name).values())
+                totals = self._totals(name, counter.camera.is_live)
+                has_totals = any(any(line.values()) for line in totals.values())
                 state.set_lines(counter.settings.lines, has_totals)
 
     def counted(self, frame: Frame, pixels: Pixels, zoned: Zoned, outputs: list[Output]) -> None:
@@ -67,20 +74,17 @@ class Reporter:
         state = self._states[result.class_name]
         is_live = frame.position is None
         crossed = state.update(zoned, frame.own_time, frame.clock, is_live)
-        if crossed and self._ledger:
-            keyed = {(camera.name, result.class_name, line): n for line, n in crossed.items()}
-            for key, (entered, left) in keyed.items():
-                self._ledger.add(key, entered, left)
-            if not is_live:
-                self._ledger.settle(keyed)
+        for line, (entered, left) in crossed.items():
+            self._add_crossings(result.class_name, line, entered, left, is_live)
         reading = self._reading(
             result.class_name,
-            time=frame.unix_time,
+            frame.arrived,
+            is_live,
             position=frame.position,
             count=result.count,
             may_be_low=result.may_be_low,
             zones=zoned.zones,
-            why_incomplete=self._why_incomplete(state),
+            why_incomplete=self._why_incomplete(state, is_live),
             size=(result.width, result.height),
             points=result.points,
         )
@@ -107,7 +111,8 @@ class Reporter:
             state.interrupt()
             reading = self._reading(
                 name,
-                time=time.time(),
+                now,
+                not is_file,
                 position=frame.position if frame else None,
                 problem=problem,
                 zones=dict.fromkeys(zone.name for zone in self.counter.settings.zones),
@@ -115,30 +120,59 @@ class Reporter:
             for output in outputs:
                 output.offer(reading, None)
 
-    def _totals(self, class_name: str) -> dict[str, Totals]:
-        settings = self.counter.settings
-        if self._ledger is None:
-            return {}
-        return {
-            line.name: self._ledger.totals((settings.name, class_name, line.name))
-            for line in settings.lines
-        }
+    def _add_crossings(
+        self, class_name: str, line: str, entered: int, left: int, is_live: bool
+    ) -> None:
+        if is_live and self._ledger:
+            self._ledger.add((self.counter.camera.name, class_name, line), entered, left)
+        else:
+            before = self._total(class_name, line, is_live)
+            self._played[class_name, line] = {
+                "in": before["in"] + entered,
+                "out": before["out"] + left,
+            }
 
-    def _why_incomplete(self, state: ClassState) -> str | None:
-        if not (state.lines and self._ledger):
+    def _total(self, class_name: str, line: str, is_live: bool) -> Totals:
+        if is_live and self._ledger:
+            return self._ledger.totals((self.counter.camera.name, class_name, line))
+        return self._played.get((class_name, line), {"in": 0, "out": 0})
+
+    def _totals(self, class_name: str, is_live: bool) -> dict[str, Totals]:
+        lines = self.counter.settings.lines
+        return {line.name: self._total(class_name, line.name, is_live) for line in lines}
+
+    def _why_incomplete(self, state: ClassState, is_live: bool) -> str | None:
+        if not state.lines:
             return None
-        return "their file cannot be written" if self._ledger.fault else state.lines.why_incomplete
+        if is_live and self._ledger and self._ledger.fault:
+            return "their file cannot be written"
+        return state.lines.why_incomplete
 
-    def _reading(self, class_name: str, **fields: Any) -> Reading:
+    def _check_clock(self, unix_time: float, monotonic: float) -> str | None:
+        doubt = self._clock.doubt(unix_time, monotonic)
+        if doubt and doubt != self._why_mistimed:
+            _log.warning("%s: its times may be wrong: %s", self.counter.camera.name, doubt)
+        self._why_mistimed = doubt
+        return doubt
+
+    def _reading(self, class_name: str, monotonic: float, is_live: bool, **fields: Any) -> Reading:
+        """Of the moment that the monotonic clock called `monotonic`."""
         counter = self.counter
         state = self._states[class_name]
+        clock_offset = time.time() - time.monotonic()
+        unix_time = monotonic + clock_offset
         return Reading(
+            time=unix_time,
+            clock_offset=clock_offset,
+            # A recording goes by its own positions.
+            why_mistimed=self._check_clock(unix_time, monotonic) if is_live else None,
+            is_recording=not is_live,
             camera=counter.camera.name,
             source=counter.camera.shown_source,
             class_name=class_name,
             smoothed=state.smoothed,
             alerts=state.alerts,
-            lines=self._totals(class_name),
+            lines=self._totals(class_name, is_live),
             backend=counter.backend.name,
             precision=counter.backend.precision,
             model=counter.model,

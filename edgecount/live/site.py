@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from edgecount.analytics.settings import Alert, Line, Mask, Zone
 from edgecount.cameras.settings import SourceSettings
+from edgecount.cameras.sources.source import is_file
 from edgecount.tables import Name, Port, Table, Text
 from edgecount.web.settings import WebSettings
 
@@ -102,9 +103,15 @@ class Site(Table, frozen=True, kw_only=True):
                 raise ValueError(f"camera '{camera.name}': its bundle must be one of: {known}")
 
     @property
+    def history(self) -> str | None:
+        """Its file, if one is kept. Video files alone leave it untouched."""
+        are_all_files = all(is_file(camera.source) for camera in self.cameras)
+        return None if are_all_files else self.outputs.history
+
+    @property
     def has_outputs(self) -> bool:
         """Whether the counts go anywhere but to standard output."""
-        files = (self.outputs.jsonl, self.outputs.csv, self.outputs.history)
+        files = (self.outputs.jsonl, self.outputs.csv, self.history)
         return bool(self.mqtt or self.web or any(files))
 
     def bundle_of(self, camera: CameraSettings) -> str:

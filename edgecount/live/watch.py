@@ -12,6 +12,7 @@ from edgecount.live.outputs.base import Output
 from edgecount.live.outputs.fault_log import logging_faults
 from edgecount.live.outputs.lines import StreamOutput
 from edgecount.live.reload import Reloader
+from edgecount.live.removed import removed_parts
 from edgecount.live.site import Site
 from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.server import make_app
@@ -140,7 +141,7 @@ class Watch:
                 return
         for camera in set(old.cameras) - set(new.cameras):
             camera.stop()
-        gone = [output for output in old.outputs if output not in new.outputs]
+        gone = old.retire(new)
         self._flush(gone)
         self._has_lost |= any(output.dropped for output in gone)
         self._present = new
@@ -151,7 +152,12 @@ class Watch:
         self._status.is_reload_refused = False
         systemd.notify("STATUS=")
         models = ", ".join(dict.fromkeys(counter.model for counter in new.counters))
-        _log.info("reloaded: %d cameras, counting with model %s", len(new.cameras), models)
+        said = f"reloaded: {len(new.cameras)} cameras, counting with model {models}"
+        removed = ", ".join(removed_parts(old.site, new.site))
+        if removed:
+            _log.warning("%s, but without %s; is the site file whole?", said, removed)
+        else:
+            _log.info("%s", said)
 
     def _start(self, earlier: OpenSite | None) -> None:
         self._present.start(earlier)
@@ -162,7 +168,7 @@ class Watch:
         if self.site.web:
             outputs.append(self._status)
         self._outputs = outputs
-        self._status.follow(self._present.counters, outputs, self.site.outputs.history)
+        self._status.follow(self._present.counters, outputs, self.site.history)
 
     def _serve(self, web: WebSettings | None) -> None:
         self._web.close()

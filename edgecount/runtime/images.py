@@ -223,6 +223,8 @@ def _opened(picture: Any, formats: Sequence[str] | None) -> Iterator[Image.Image
         raise PictureError(f"{name}has more than the limit of {MAX_PIXELS:,} pixels") from None
     except PictureError as error:
         raise PictureError(f"{name}{error}") from None
+    except MemoryError:
+        raise
     except Exception as error:  # What a decoder raises depends on where the damage is.
         if is_path and is_video(Path(picture)):
             raise PictureError(f"{name}not a picture; {_FOR_VIDEOS}") from None

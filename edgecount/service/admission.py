@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from edgecount.runtime.bundle import Bundle, matching_class
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.errors import PictureError, UndecodableError, UnknownClassError, UsageError
@@ -15,6 +17,8 @@ MOST_BYTES = 32 << 20
 MOST_PIXELS = 64_000_000
 
 _MOST_TILES = 256
+# The most that decoding takes.
+_BYTES_PER_PIXEL = 20
 # Pillow knows many more, of which one starts Ghostscript, and one decodes as soon as it is opened.
 _FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
 
@@ -44,10 +48,19 @@ def admitted_pixels(counter: Counter, contents: bytes) -> int:
         for either_way_up in (size, size[::-1]):
             check_tile_count(counter.predictor.pipeline, either_way_up, _MOST_TILES)
     except UndecodableError:
+        # This decoder takes its memory before it tells the size.
+        if contents[8:12] == b"WEBP":
+            check_memory_for(MOST_PIXELS)
         raise
     except PictureError as error:
         raise TooLargeError(str(error)) from None
     return size[0] * size[1]
+
+
+def check_memory_for(pixels: int) -> None:
+    """Raises `MemoryError`. Some decoders call a picture damaged when they get no memory."""
+    # Its pages are never touched.
+    np.empty(pixels * _BYTES_PER_PIXEL, np.uint8)
 
 
 def wanted_classes(counter: Counter, names: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ _REFUSALS = {
     413: f"Past {MOST_BYTES:,} bytes or {MOST_PIXELS:,} pixels, or too long and narrow.",
     415: "Not a picture, or a damaged one.",
     500: "The engine failed.",
-    503: "The queue is full. Try again after `Retry-After` seconds.",
+    503: "The queue or the memory is full. Try again after `Retry-After` seconds.",
 }
 
 

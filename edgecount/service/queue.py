@@ -20,7 +20,7 @@ from edgecount.runtime.drawing import as_data_url
 from edgecount.runtime.errors import BackendError, EdgecountError, UndecodableError
 from edgecount.runtime.images import as_image
 from edgecount.runtime.results import Drawing
-from edgecount.service.admission import TooLargeError
+from edgecount.service.admission import TooLargeError, check_memory_for
 from edgecount.text import printable
 from edgecount.web.monitoring import Monitoring
 from edgecount.web.responses import refusal
@@ -103,6 +103,9 @@ class Queue:
                 if job.is_abandoned() or job.counter.predictor.scheduler.failure:
                     raise BusyError("it was not counted; try again")
                 return self._count(job)
+        except UndecodableError:
+            check_memory_for(job.pixels)
+            raise
         finally:
             if is_large:
                 release_memory()
@@ -135,5 +138,7 @@ def _refusing(answer: Future[Response]) -> Iterator[None]:
     except EdgecountError as error:
         status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 400)
         answer.set_result(refusal(status, printable(str(error))))
+    except MemoryError:
+        answer.set_result(refusal(503, "out of memory; try again, or send a smaller picture"))
     except Exception as error:
         answer.set_exception(error)

@@ -125,3 +125,5 @@ def _attempt(work: Callable[..., Any], *arguments: Any) -> Any:
         return work(*arguments)
     except EdgecountError as error:
         return error
+    except MemoryError:
+        return BackendError("out of memory")

@@ -60,7 +60,7 @@ def test_means_go_by_time_and_an_outage_is_a_gap(tmp_path):
         *(("8.43", "10.0", "1.0"), ("4.0", "8.0", "0.25"), ("", "", "0.0"), ("0.0", "0.0", "0.0"))
     ]
     assert [(row["crossings"], row["total"], row["doubtful"]) for row in rows["in"]] == [
-        *(("2", "9", "false"), ("3", "12", "false"), ("", "", ""), ("1", "13", "true"))
+        *(("2", "9", "false"), ("3", "12", "true"), ("", "", ""), ("1", "13", "true"))
     ]
     assert (rows["zone"][0]["mean"], rows["zone"][0]["camera"]) == ("4.22", "'=hall")
     whole = table(path, end="2026-05-05", step="day")
@@ -107,7 +107,11 @@ def test_the_heat_map_holds_the_mean_count_where_it_was(tmp_path, has_points):
     )
     result = Result(2, class_name="", width=320, height=180, backend="", precision="", **found)
     for hour in (0, 0, 3600):
-        record(tmp_path / "a.db", (hour, {"count": 2}), view=View(None, result, SimpleNamespace()))
+        record(
+            tmp_path / "a.db",
+            (hour, {"count": 2}),
+            view=View(None, result, SimpleNamespace(rate=None)),
+        )
     with closing(
         Reader(tmp_path / "a.db", Range.parse("2026-05-04", "2026-05-05", "day", ""))
     ) as reader:
@@ -133,6 +137,7 @@ def test_the_file_may_be_moved_while_it_is_kept(tmp_path):
 
 def days_in(path):
     rows = table(path, "2026-05-04", "2036-05-04", "day")
+    rows = [row for row in rows if row["camera"] == COUNT.camera]
     return [number for number, row in enumerate(rows) if row["mean"]]
 
 
@@ -142,7 +147,7 @@ def test_old_days_go_by_number_and_by_size_but_not_by_a_wrong_clock(tmp_path):
         for day in (*range(29), 3000):
             minutes = range(MAY_4 + day * DAY, MAY_4 + (day + 1) * DAY, 60)
             database.add({(COUNT, t): Bucket(0.1, 0.1, 59.9) for t in minutes}, {})
-    assert days_in(tmp_path / "a.db") == [26, 27, 28, 3000]
+    assert days_in(tmp_path / "a.db") == [25, 26, 27, 28, 3000]
     assert (tmp_path / "b.db").stat().st_size <= 1e6 and 8 < days_in(tmp_path / "b.db")[0] < 24
 
 

@@ -2,6 +2,9 @@
 
 import csv
 import json
+import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -12,6 +15,7 @@ from edgecount.runtime.errors import SiteError
 from harness.clips import write_site
 from harness.services import eventually
 from harness.walkers import DOOR, PASSING, path, walking_clip
+from harness.web_cameras import web_server
 from tests.live.test_outputs import STORED_CSV
 from tests.support import shared_data
 
@@ -48,18 +52,53 @@ def test_crossing_lingering_turning_back_and_dropped_frames(watch, tmp_path):
     assert not any(line["lines_incomplete"] or line["reason"] for line in lines)
 
 
-def test_totals_go_on_after_a_restart_and_reach_the_csv(watch, passing, tmp_path):
-    lines = [line for _ in range(2) for line in watch(passing, outputs={"csv": "a.csv"}).lines]
-    entered = [line["lines"]["door"]["in"] for line in lines]
-    assert entered == sorted(entered) and lines[-1]["lines"] == {"door": {"in": 4, "out": 2}}
+def test_a_recordings_totals_are_its_own_and_reach_the_csv(watch, passing, tmp_path):
+    stored = {"camera": "hall", "class": "people", "line": "door", "in": 70, "out": 60}
+    totals = json.dumps({"format": 1, "totals": [stored]})
+    (tmp_path / "site.totals.json").write_text(totals)
+    for _ in range(2):
+        lines = watch(passing, outputs={"csv": "a.csv", "history": "history.db"}).lines
+        entered = [line["lines"]["door"]["in"] for line in lines]
+        assert entered == sorted(entered) and lines[-1]["lines"] == {"door": {"in": 2, "out": 1}}
+    assert (tmp_path / "site.totals.json").read_text() == totals
+    assert not list(tmp_path.glob("history.db*"))
     *_, row = csv.DictReader((tmp_path / "a.csv").read_text().splitlines())
     assert json.loads(row["lines"]) == lines[-1]["lines"]
     assert (row["lines_incomplete"], row["model"]) == ("false", lines[-1]["model"])
 
     (tmp_path / "old.csv").write_text(STORED_CSV)
     watch(passing, outputs={"csv": "old.csv"}).assert_refused("no column for lines")
+
+
+def test_a_recording_at_a_url_is_not_stored_either(watch, passing, tmp_path):
+    with web_server(lambda request: request.send(passing.read_bytes())) as origin:
+        lines = watch(f"{origin}/a.mp4", outputs={"history": "history.db"}).lines
+    assert lines[-1]["lines"] == {"door": {"in": 2, "out": 1}}
+    assert json.loads((tmp_path / "site.totals.json").read_text())["totals"] == []
+    with closing(sqlite3.connect(tmp_path / "history.db")) as history:
+        assert not history.execute("SELECT * FROM buckets").fetchall()
+
+
+def test_a_damaged_totals_file_is_refused(watch, mjpeg, tmp_path):
     (tmp_path / "site.totals.json").write_text('{"format": 1, "totals": [{"cam')
-    watch(passing).assert_refused("site.totals.json: cannot keep the lines' totals")
+    watch(mjpeg.url).assert_refused("site.totals.json: cannot keep the lines' totals")
+
+
+def test_totals_that_start_anew_after_a_rename_are_announced(tmp_path, caplog):
+    def warnings(file, camera):
+        caplog.clear()
+        book = ledger.Ledger(tmp_path / file)
+        book.tell_of_new_lines([(camera, "people", "door")])
+        book.discard()
+        return "".join(each.getMessage() for each in caplog.records if each.levelname == "WARNING")
+
+    stored = {"camera": "hall", "class": "people", "line": "door", "in": 7, "out": 6}
+    (tmp_path / "site.totals.json").write_text(json.dumps({"format": 1, "totals": [stored]}))
+    assert not warnings("site.totals.json", "hall")
+    assert re.search(
+        "lobby/door .* start from 0.* hall/door", warnings("site.totals.json", "lobby")
+    )
+    assert re.search("start from 0.*: site.totals.json", warnings("shop.totals.json", "hall"))
 
 
 def test_zones_hide_no_crossing_but_masks_do(watch, passing):

@@ -7,7 +7,12 @@ import signal
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from edgecount.live.open_site import OpenSite
+from edgecount.live.removed import removed_parts
+from edgecount.live.site_file import read_site
 from edgecount.runtime.bundle import READY, Bundle
+from edgecount.runtime.errors import BundleError
+from edgecount.runtime.progress import SILENT
 from harness.clips import write_site
 from harness.services import (
     HOST,
@@ -41,12 +46,12 @@ def metric(port, name):
     ]
 
 
-def walk_in(mjpeg, watcher, total):
+def walk_in(mjpeg, watcher, total, out=0):
     for x in range(40, 62, 2):
         mjpeg.picture = frame_of([(x / 100, 0.3)])
         watcher.next_line(camera="door")
     mjpeg.picture = frame_of([(0.6, 0.3), (0.1, 0.6)])
-    watcher.next_line(camera="door", lines={"door": {"in": total, "out": 0}})
+    watcher.next_line(camera="door", lines={"door": {"in": total, "out": out}})
 
 
 @pytest.mark.needs("mosquitto")
@@ -72,7 +77,8 @@ def test_a_site_changes_while_its_connections_totals_and_alerts_stay(mjpeg, tmp_
             Bundle.open(bundle).changed(lambda _: {"max_drift": 0.01})
             door |= {"smoothing": 2}
             write_site(tmp_path, bundle, [door], outputs={"jsonl": "new.jsonl"}, **tables)
-            assert "reloaded: 1 cameras" in reloaded(watcher)
+            said = reloaded(watcher)
+            assert "reloaded: 1 cameras" in said and "without the camera 'hall'" in said
             model = watcher.next_line(camera="door")["model"]
             assert first["model"] != model == Bundle.open(bundle).identifier
             assert [sample.labels["model"] for sample in metric(port, "model_info")] == [model]
@@ -117,4 +123,80 @@ def test_what_is_invalid_is_refused_and_the_old_site_counts_on(mjpeg, tmp_path):
         assert "reloaded" in reloaded(watcher) and not listens(port)
         assert metric(other, "reload_refused")[0].value == 0 and mjpeg.connections == 1
         assert watcher.next_line(status="ok")["lines"]
+        watcher.terminate()
+
+
+def test_a_file_that_is_cut_short_says_what_it_lacks(tmp_path):
+    site = tmp_path / "site.toml"
+    parts = [
+        'bundles.a.path = "people"\n[[cameras]]\nname = "a"\nsource = "rtsp://127.0.0.1/a"\n',
+        '[[cameras.alerts]]\nname = "busy"\nabove = 3\n',
+        '[outputs]\nhistory = "history.db"\n',
+        "history_days = 900\n",
+        '[mqtt]\nhost = "127.0.0.1"\n',
+    ]
+    sites = []
+    for count in range(1, 6):
+        site.write_text("".join(parts[:count]))
+        sites.append(read_site(site))
+    lacking = [
+        ["the alert 'busy' of 'a'", "the history", "[mqtt]"],
+        ["the history", "[mqtt]"],
+        ["[mqtt]", "the history beyond 400 days"],
+        ["[mqtt]"],
+        [],
+    ]
+    for cut, expected in zip(sites, lacking, strict=True):
+        assert removed_parts(sites[-1], cut) == expected
+        assert not removed_parts(cut, sites[-1])
+
+
+def test_a_half_copied_bundle_is_refused_though_its_engine_is_open(clip, tmp_path):
+    bundle = shutil.copytree(READY / "people", tmp_path / "bundle")
+    site = read_site(write_site(tmp_path, bundle, [{"name": "a", "source": clip}]))
+    running = OpenSite(site, SILENT)
+    for name in ("model.fp32.onnx", "model.fp16.onnx", "reference.safetensors"):
+        whole = (bundle / name).read_bytes()
+        (bundle / name).write_bytes(whole[: len(whole) // 2])
+        with pytest.raises(BundleError, match=f"{name}: damaged"):
+            OpenSite(site, SILENT, running)
+        (bundle / name).write_bytes(whole)
+    assert OpenSite(site, SILENT, running).schedulers == running.schedulers
+    (bundle / f"model.{running.counters[0].backend.precision}.onnx").unlink()
+    with pytest.raises(BundleError, match="copy the whole bundle"):
+        OpenSite(site, SILENT, running)
+    running.discard(None)
+
+
+@pytest.mark.needs("mosquitto")
+def test_old_entities_go_when_mqtt_changes(mjpeg, tmp_path):
+    def change(cameras, **mqtt):
+        tables = {"mqtt": {"host": HOST, "port": server.port, **mqtt}} if mqtt else {}
+        settings = [{"name": name, "source": mjpeg.url, "rate": 1} for name in cameras]
+        return write_site(tmp_path, "people", settings, **tables)
+
+    def devices():
+        texts = [text for topic, text in dict(seen.last).items() if topic.endswith("/config")]
+        return {json.loads(text)["device"]["identifiers"][0] for text in texts if text}
+
+    with (
+        broker(tmp_path) as server,
+        Subscriber(server.port) as seen,
+        Watcher("--config", change("ab", topic="old")) as watcher,
+    ):
+        eventually(lambda: devices() == {"old/a", "old/b"}, 30)
+        change("a", topic="new")
+        reloaded(watcher)
+        eventually(lambda: devices() == {"new/a"})
+        change("a")
+        said = reloaded(watcher)
+        assert said.startswith("warning") and "without [mqtt]" in said
+        eventually(lambda: not devices())
+
+
+def test_sighup_without_a_site_file_is_ignored_with_a_word(mjpeg):
+    with Watcher("people", mjpeg.url, "--rate", 2) as watcher:
+        watcher.next_line(status="ok")
+        assert "SIGHUP is ignored" in reloaded(watcher)
+        watcher.next_line(status="ok")
         watcher.terminate()

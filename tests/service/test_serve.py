@@ -1,11 +1,13 @@
 import gc
 import io
 import json
+import resource
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -209,6 +211,24 @@ def test_after_an_engines_error_nothing_is_counted(served):
     assert post(served.port, JPEG) == (500, {"error": "an illegal memory access"})
     served.error = None
     assert post(served.port, JPEG)[0] == fetch(served.port, "/health")[0] == 503
+
+
+def test_out_of_memory_is_503_and_ends_nothing(monkeypatch):
+    # Or a thread's arena would have its addresses from before the limit.
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
+    large = Image.new("RGB", (4000, 3000), "grey")
+    pictures = [jpeg_of(large), jpeg_of(large, progressive=True, subsampling=0)]
+    large.save(webp := io.BytesIO(), "WEBP", method=0)
+    with edgecount_server("serve", "people") as server:
+        assert post(server.port, JPEG)[0] == 200
+        pages = int(Path(f"/proc/{server.pid}/statm").read_text().split()[0])
+        room = pages * resource.getpagesize() + 70_000_000
+        resource.prlimit(server.pid, resource.RLIMIT_AS, (room, resource.RLIM_INFINITY))
+        for picture in (*pictures, webp.getvalue()):
+            status, answer = post(server.port, picture)
+            assert status == 503 and "out of memory" in answer["error"]
+        assert post(server.port, JPEG[:2000])[0] == 415
+        assert post(server.port, JPEG)[0] == fetch(server.port, "/health")[0] == 200
 
 
 def test_sigterm_finishes_what_was_accepted(crowd):

@@ -35,7 +35,8 @@ def doubled(bundle):
 def test_a_changed_bundle_becomes_the_next_version(edgecount, people, tmp_path):
     write, model = ("triton", people, "--output", tmp_path / "models"), tmp_path / "models/people"
     assert "wrote version 1" in edgecount(*write, "--instances", 3).out
-    assert "unchanged at version 1" in edgecount(*write).out
+    again = edgecount(*write)
+    assert "unchanged at version 1" in again.out and "no token" in again.err
     doubled(people)
     assert "wrote version 2" in edgecount(*write, "--max-batch", 16).out
     assert all(line in (model / "config.pbtxt").read_text() for line in ("count: 3", "size: 16"))

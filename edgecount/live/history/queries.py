@@ -35,11 +35,15 @@ _CSV_COLUMNS = (
     "name",
     *("mean", "peak", "crossings", "total", "coverage", "doubtful"),
 )
-# A line's crossings add up, while a count is averaged over its seconds.
+# A line's crossings add up, while a count is averaged over its seconds. A total may
+# start anew, so a step has its last one.
 _STEPS = """
 SELECT
     CASE WHEN :is_line THEN CAST(sum(sum) AS INTEGER) ELSE round(sum(sum) / sum(seconds), 2) END,
-    CASE WHEN :is_line THEN CAST(max(peak) AS INTEGER) ELSE round(max(peak), 2) END,
+    CASE WHEN :is_line THEN (
+        SELECT CAST(peak AS INTEGER) FROM buckets AS last WHERE series = :series AND span = :span
+            AND last.start >= step.start AND last.start < step.end ORDER BY last.start DESC LIMIT 1
+    ) ELSE round(max(peak), 2) END,
     min(round(total(seconds) / (step.end - step.start), 3), 1.0),
     coalesce(max(doubtful), 0)
 FROM steps AS step LEFT JOIN buckets ON series = :series AND span = :span
@@ -125,11 +129,24 @@ class Reader:
         return np.divide(cells, samples, dtype=np.float32) if samples else None
 
     def csv(self, camera: str | None, class_name: str | None) -> Iterator[str]:
-        """A row for every step, so that a gap shows."""
+        """A row for every step, so that a gap shows.
+
+        A damaged range raises here, since a download that has begun can no longer say so.
+        """
+        found = self.series(camera, class_name)
+        edges = self._range.edges
+        query = (
+            "SELECT total(sum) FROM buckets WHERE series = ? AND span = ? AND start BETWEEN ? AND ?"
+        )
+        for number in found.values():
+            self._connection.execute(query, (number, self._span, edges[0], edges[-1])).fetchall()
+        return self._rows(found)
+
+    def _rows(self, found: dict[Series, int]) -> Iterator[str]:
         yield csv_line(_CSV_COLUMNS)
         zone = self._range.zone
         starts = [datetime.fromtimestamp(edge, zone).isoformat() for edge in self._range.edges[:-1]]
-        for series, number in self.series(camera, class_name).items():
+        for series, number in found.items():
             names = csv_line(series).rstrip("\n")
             cells = ",,{},{}" if series.is_line else "{},{},,"
             yield "".join(

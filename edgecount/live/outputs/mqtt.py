@@ -39,9 +39,11 @@ class MqttOutput(QueuedOutput):
     def __init__(self, settings: MqttSettings, counters: list[CameraCounter]) -> None:
         super().__init__()
         self._settings, self._counters = settings, counters
+        self._broker = (settings.host, settings.port or (8883 if settings.tls else 1883))
         self._topics = Topics(settings)
         self._available = {counter.camera.name: False for counter in counters}
         self._withdrawn: set[str] = set()
+        self._is_leaving_broker = False
         self._claim = Claim()
         # Guards the claim, and keeps what is retained in step with what is known.
         self._lock = threading.Lock()
@@ -71,8 +73,7 @@ class MqttOutput(QueuedOutput):
         return self._obstacle() or super().fault
 
     def start(self) -> None:
-        port = self._settings.port or (8883 if self._settings.tls else 1883)
-        self._client.connect_async(self._settings.host, port, _KEEP_ALIVE_S)
+        self._client.connect_async(*self._broker, _KEEP_ALIVE_S)
         self._client.loop_start()
         threading.Thread(target=self._keep_status, name="mqtt status", daemon=True).start()
         super().start()
@@ -88,6 +89,26 @@ class MqttOutput(QueuedOutput):
             }
             if self._announced is Standing.ALONE:
                 self._announced = Standing.UNSURE
+
+    def give_way(self, successor: "MqttOutput | None") -> None:
+        """Before `finish`, if [mqtt] has changed. Entities that nobody will feed are taken out.
+
+        `successor` has not been started.
+        """
+        with self._lock:
+            # Those of a shared topic are the other process's too.
+            if self._claim.standing(time.monotonic()) is Standing.SHARED:
+                return
+            entities = self._withdrawn | self._discovery().keys()
+            if successor and successor._broker == self._broker:
+                successor._withdrawn = entities - successor._discovery().keys()
+            else:
+                self._is_leaving_broker = True
+                if entities and not self._client.is_connected():
+                    _log.warning(
+                        "the MQTT broker %s is away, so its entities stay in Home Assistant",
+                        self._settings.host,
+                    )
 
     def has_use_for(self, reading: Reading, view: View | None) -> bool:
         return any(counter.camera.name == reading.camera for counter in self._counters)
@@ -116,6 +137,9 @@ class MqttOutput(QueuedOutput):
             self._available = dict.fromkeys(self._available, False)
             for camera in self._available:
                 self._publish_availability(camera)
+            if self._is_leaving_broker:
+                for topic in self._withdrawn | self._discovery().keys():
+                    self._publish(topic, "", retain=True)
         self._has_left(self._publish(self._topics.status, "offline", retain=True), 0.5)
         self._client.disconnect()
         self._client.loop_stop()

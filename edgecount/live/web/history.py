@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 
 from starlette.requests import Request
@@ -20,7 +20,9 @@ _Answer = Callable[[Reader, Range, str | None, str | None], Response]
 def history_routes(status: SiteStatus) -> list[Route]:
     def read(answer: _Answer, request: Request) -> Response:
         if status.history is None:
-            raise UsageError("no history is kept; set `history` under [outputs] in site.toml")
+            raise UsageError(
+                "no history is kept; that takes a live camera, and `history` under [outputs]"
+            )
         given = request.query_params.get
         wanted = Range.parse(
             given("from", ""), given("to", ""), given("step", "hour"), given("zone", "")
@@ -48,4 +50,8 @@ def _chart(reader: Reader, wanted: Range, camera: str | None, class_name: str | 
 
 
 def _table(reader: Reader, _: Range, camera: str | None, class_name: str | None) -> Response:
-    return Download(reader.csv(camera, class_name), "history.csv", "text/csv", reader.close)
+    with ExitStack() as on_failure:
+        on_failure.callback(reader.close)
+        rows = reader.csv(camera, class_name)
+        on_failure.pop_all()
+    return Download(rows, "history.csv", "text/csv", reader.close)
