@@ -101,7 +101,7 @@ def test_one_engine_takes_every_size_with_a_bounded_number_of_contexts(stand_ins
     assert len(stand_ins.built) == 1
 
 
-def test_watch_starts_each_frame_ahead_and_gives_it_its_own_count(stand_ins, edgecount, tmp_path):
+def test_watch_replays_a_graph_and_gives_each_frame_its_own_count(stand_ins, edgecount, tmp_path):
     clip = write_clip(tmp_path / "clip.mp4", [generated_scene((320, 192), n) for n in range(12)])
     launchers, launch = set(), stand_ins.cuda.cudaGraphLaunch
 
@@ -115,7 +115,7 @@ def test_watch_starts_each_frame_ahead_and_gives_it_its_own_count(stand_ins, edg
         for how in (["--precision=fp32"], ["--backend=onnxruntime-cpu"])
     )
     assert len(set(on_cpu)) == 12 and on_gpu == pytest.approx(on_cpu, rel=1e-4)
-    assert "_prepare_frames" in launchers
+    assert "scheduler" in launchers
 
 
 def test_int8_keeps_its_budget_and_the_graphs_compile(edgecount, scenes, tmp_path):
