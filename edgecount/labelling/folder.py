@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgecount.labelling.marks import Mark
 from edgecount.labelling.picture import LabelledPicture
-from edgecount.labels.layouts import LAYOUTS, labelme
+from edgecount.labels.layouts import LAYOUTS, SITE_LAYOUTS, labelme
 from edgecount.labels.samples import Sample
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.images import require_pictures, time_order
@@ -71,7 +71,9 @@ def _label_files(root: Path, pictures: list[Path]) -> dict[Path, Path]:
 
 def _other_labels(root: Path) -> dict[Path, list[Sample]]:
     found: dict[Path, list[Sample]] = {}
-    for layout in ("COCO", "YOLO", "Pascal VOC", "CVAT", "counts.csv"):
+    for layout in SITE_LAYOUTS:
+        if layout == "LabelMe":
+            continue
         try:
             samples = [sample for split in LAYOUTS[layout](root).values() for sample in split]
         except DataError as error:

@@ -25,6 +25,7 @@ LAYOUTS = _BENCHMARKS | {
     "CVAT": xml_files.read_cvat,
     "counts.csv": read_counts_csv,
 }
+SITE_LAYOUTS = [layout for layout in LAYOUTS if layout not in _BENCHMARKS]
 
 
 @dataclass(frozen=True)
