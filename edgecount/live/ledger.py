@@ -144,7 +144,13 @@ class Ledger(Output):
         if not self.path.exists():
             return {}
         entries = msgspec.json.decode(self.path.read_text("utf-8-sig"), type=_File).totals
-        return {(e.camera, e.class_name, e.line): (e.entered, e.left) for e in entries}
+        totals: dict[Key, tuple[int, int]] = {}
+        # Renaming an entry by hand may give it the names of one that has been counted since.
+        for entry in entries:
+            key = (entry.camera, entry.class_name, entry.line)
+            entered, left = totals.get(key, (0, 0))
+            totals[key] = (entered + entry.entered, left + entry.left)
+        return totals
 
     def _write(self, totals: dict[Key, tuple[int, int]]) -> None:
         file = _File(FORMAT, [_Entry(*key, *pair) for key, pair in totals.items()])

@@ -101,6 +101,15 @@ def test_totals_that_start_anew_after_a_rename_are_announced(tmp_path, caplog):
     assert re.search("start from 0.*: site.totals.json", warnings("shop.totals.json", "hall"))
 
 
+def test_a_renamed_entry_adds_to_what_was_counted_since(tmp_path):
+    entry = {"camera": "lobby", "class": "people", "line": "door"}
+    entries = [entry | {"in": 70, "out": 60}, entry | {"in": 2, "out": 1}]
+    (tmp_path / "a.json").write_text(json.dumps({"format": 1, "totals": entries}))
+    book = ledger.Ledger(tmp_path / "a.json")
+    assert book.totals(("lobby", "people", "door")) == {"in": 72, "out": 61}
+    book.discard()
+
+
 def test_zones_hide_no_crossing_but_masks_do(watch, passing):
     lower = [[0, 0.55], [1, 0.55], [1, 1], [0, 1]]
     last = watch(
