@@ -1,7 +1,7 @@
 """One camera's threads. A frame goes one way through them: prepare, count, report.
 
 They share nothing with other cameras' threads but the turns, and reporting is no part of a turn.
-So a camera that waits for the disk, or has many tracks, holds up no other.
+So a camera that waits for an output, or has many tracks, holds up no other.
 """
 
 import math
@@ -9,14 +9,14 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import av
 
 from edgecount.cameras.frames import Frame
 from edgecount.live.camera_counter import Prepared
-from edgecount.live.outputs.base import Output
+from edgecount.live.publisher import Publisher
 from edgecount.live.reporter import Reporter
 from edgecount.live.turns import Turns
 from edgecount.runtime.errors import BackendError, PictureError, first_line
@@ -24,7 +24,6 @@ from edgecount.runtime.errors import BackendError, PictureError, first_line
 _FRAMES_IN_HAND = 3
 """One for each thread."""
 _POLL_S = 0.1
-_OUTPUT_POLL_S = 0.01
 
 Observe = Callable[[str, float], None]
 """Takes a stage's name and its seconds."""
@@ -32,14 +31,14 @@ Observe = Callable[[str, float], None]
 
 class CameraLoop:
     def __init__(
-        self, reporter: Reporter, turns: Turns, outputs: list[Output], observe: Observe
+        self, reporter: Reporter, turns: Turns, publisher: Publisher, observe: Observe
     ) -> None:
         self.counter = reporter.counter
         self.camera = reporter.counter.camera
         self.failure: BaseException | None = None
         self._reporter = reporter
         self._turns = turns
-        self._outputs = outputs
+        self._publisher = publisher
         self._observe = observe
         self._last_turn = -math.inf
         self._was_interrupted = False
@@ -74,7 +73,7 @@ class CameraLoop:
         if self.camera.is_live:
             # The first count after an outage is due at once.
             self._last_turn = -math.inf
-        self._to_report.put(partial(self._reporter.unavailable, problem, frame, self._outputs))
+        self._to_report.put(partial(self._reporter.unavailable, problem, frame, self._publisher))
 
     def drain(self) -> None:
         """Take no more frames, but finish those in hand. The camera stays connected."""
@@ -117,10 +116,8 @@ class CameraLoop:
         return False
 
     def _delay(self) -> float:
-        if not self.camera.is_live:
-            # A file can wait for a slow output, and so loses nothing.
-            return _OUTPUT_POLL_S if any(output.is_behind for output in self._outputs) else 0
-        rate = self.counter.settings.rate
+        # A recording has been thinned to its rate already.
+        rate = self.counter.settings.rate if self.camera.is_live else None
         return self._last_turn + 1 / rate - time.monotonic() if rate else 0
 
     def _pass_on_frame(self) -> bool:
@@ -138,7 +135,8 @@ class CameraLoop:
 
     def _prepared(self, frame: Frame) -> Prepared | str:
         try:
-            return self.camera.frame_problem(frame) or self.counter.prepare(frame)
+            with self.counter.scheduler.watching_host():
+                return self.camera.frame_problem(frame) or self.counter.prepare(frame)
         except (PictureError, av.FFmpegError) as error:
             return first_line(error)
 
@@ -163,7 +161,7 @@ class CameraLoop:
                 self._observe("count", time.monotonic() - started)
                 for zoned in counted:
                     self._to_report.put(
-                        partial(self._reporter.counted, frame, pixels, zoned, self._outputs)
+                        partial(self._reporter.counted, frame, pixels, zoned, self._publisher)
                     )
         except BackendError as error:
             if self.counter.scheduler.failure:
@@ -178,7 +176,9 @@ class CameraLoop:
 
     def _report_all(self) -> None:
         for report in iter(self._to_report.get, None):
-            with self._noting_failure():
+            # A recording may rightly wait for an output.
+            watched = self.counter.scheduler.watching_host if self.camera.is_live else nullcontext
+            with self._noting_failure(), watched():
                 report()
 
     def _observe_age(self, frame: Frame) -> None:

@@ -4,6 +4,7 @@ import time
 
 from edgecount.live.camera_loop import CameraLoop, Observe
 from edgecount.live.outputs.base import Output
+from edgecount.live.publisher import Publisher
 from edgecount.live.reporter import Reporter
 from edgecount.live.turns import Turns
 
@@ -11,8 +12,9 @@ from edgecount.live.turns import Turns
 class SiteLoop:
     def __init__(self, reporters: list[Reporter], outputs: list[Output], observe: Observe) -> None:
         self._turns = {each.counter.scheduler: Turns(each.counter.backend) for each in reporters}
+        self._publisher = Publisher(outputs)
         self._loops = [
-            CameraLoop(each, self._turns[each.counter.scheduler], outputs, observe)
+            CameraLoop(each, self._turns[each.counter.scheduler], self._publisher, observe)
             for each in reporters
         ]
         self.is_draining = False
@@ -49,6 +51,8 @@ class SiteLoop:
     def drain(self) -> None:
         """Count the frames in hand, and take no more. The cameras stay connected."""
         self.is_draining = True
+        # The reload may be meant to replace it.
+        self._publisher.waits_for_failing_outputs = False
         for loop in self._loops:
             loop.drain()
 
@@ -60,6 +64,7 @@ class SiteLoop:
         self.end()
 
     def end(self) -> None:
+        self._publisher.end()
         for loop in self._loops:
             loop.end()
 

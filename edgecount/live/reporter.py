@@ -12,7 +12,8 @@ from edgecount.cameras.frames import Frame
 from edgecount.live.camera_counter import CameraCounter
 from edgecount.live.clock import ClockCheck
 from edgecount.live.ledger import Ledger
-from edgecount.live.outputs.base import Output, View
+from edgecount.live.outputs.base import View
+from edgecount.live.publisher import Publisher
 from edgecount.live.readings import Reading, Totals
 from edgecount.runtime.images import Pixels
 
@@ -60,7 +61,7 @@ class Reporter:
                 has_totals = any(any(line.values()) for line in totals.values())
                 state.set_lines(counter.settings.lines, has_totals)
 
-    def counted(self, frame: Frame, pixels: Pixels, zoned: Zoned, outputs: list[Output]) -> None:
+    def counted(self, frame: Frame, pixels: Pixels, zoned: Zoned, publisher: Publisher) -> None:
         camera = self.counter.camera
         # The camera may have failed while this frame was being counted.
         if camera.is_live and (
@@ -88,11 +89,9 @@ class Reporter:
             size=(result.width, result.height),
             points=result.points,
         )
-        view = View(pixels, result, self.counter.settings)
-        for output in outputs:
-            output.offer(reading, view)
+        publisher.publish(reading, View(pixels, result, self.counter.settings))
 
-    def unavailable(self, problem: str, frame: Frame | None, outputs: list[Output]) -> None:
+    def unavailable(self, problem: str, frame: Frame | None, publisher: Publisher) -> None:
         """`frame` is the one that could not be counted, if the problem is a frame's."""
         camera = self.counter.camera
         now = time.monotonic()
@@ -117,8 +116,7 @@ class Reporter:
                 problem=problem,
                 zones=dict.fromkeys(zone.name for zone in self.counter.settings.zones),
             )
-            for output in outputs:
-                output.offer(reading, None)
+            publisher.publish(reading, None)
 
     def _add_crossings(
         self, class_name: str, line: str, entered: int, left: int, is_live: bool

@@ -48,7 +48,7 @@ class Counter:
         self.predictor = ScheduledPredictor(pipeline, self.bundle.manifest.classes, scheduler)
         """For edgecount's own commands; not part of the documented interface."""
         # The scheduler's threads would keep a forgotten counter's memory for ever.
-        weakref.finalize(self, scheduler.close)
+        weakref.finalize(self, scheduler.abandon).atexit = False
 
     @property
     def classes(self) -> list[str]:

@@ -45,7 +45,8 @@ class Counting:
     def __init__(
         self, predictor: ScheduledPredictor, picture: Picture, passes: list[Pass], bgr: bool
     ) -> None:
-        self.tiles = predictor.prepare(read_pixels(picture, bgr=bgr))
+        with predictor.scheduler.watching_host():
+            self.tiles = predictor.prepare(read_pixels(picture, bgr=bgr))
         self._predictor = predictor
         self._passes = deque(passes)
         self._submit_next()

@@ -1,14 +1,15 @@
 """The one way from any number of threads to a backend."""
 
+import atexit
 import ctypes
 import os
 import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from edgecount.runtime.backends.base import Backend
@@ -19,9 +20,10 @@ from edgecount.runtime.families.base import Tensors, join_rows
 _STALL_FACTOR = 5
 _LEAST_STALL_S = 8.0
 _FIRST_STALL_S = 120.0
-"""For a shape that has not run lately."""
+"""For a shape that has not run lately, and for the host's work on a picture."""
 _RECENT_RUNS = 200
 _CLOSING_POLL_S = 0.05
+_CLOSED = "the counter is closed"
 
 _Shape = tuple[object, ...]
 
@@ -51,6 +53,13 @@ class _Part:
         )
 
 
+@dataclass(frozen=True)
+class _Run:
+    parts: list[_Part]
+    rows: int
+    started: float
+
+
 class Scheduler:
     """Runs tiles in the order of their arrival, and owns the backend until it is closed.
 
@@ -65,10 +74,13 @@ class Scheduler:
         self._clock = clock
         self._changed = threading.Condition()
         self._waiting: deque[_Part] = deque()
-        self._running: dict[threading.Thread, tuple[_Shape, float]] = {}
-        self._recent: deque[tuple[_Shape, float]] = deque(maxlen=_RECENT_RUNS)
+        self._running: dict[threading.Thread, _Run] = {}
+        self._recent: deque[tuple[_Shape, int, float]] = deque(maxlen=_RECENT_RUNS)
+        """The shape of a row, the rows and the seconds."""
+        self._host_work: dict[object, float] = {}
         self._refusal: str | None = None
-        self._is_released = False
+        self._closing_error: Exception | None = None
+        self._workers_left = backend.concurrent_runs
         self._workers = [
             threading.Thread(target=self._work, name="scheduler", daemon=True)
             for _ in range(backend.concurrent_runs)
@@ -92,12 +104,24 @@ class Scheduler:
                 self._changed.notify(len(batches))
         return job.future
 
+    @contextmanager
+    def watching_host(self) -> Iterator[None]:
+        """For a caller's own work on a picture, so that a decoder that hangs is a stall too."""
+        key = object()
+        with self._changed:
+            self._host_work[key] = self._clock()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._host_work.pop(key, None)
+
     @property
     def has_stalled(self) -> bool:
-        """Whether a run is taking far too long. It ends if that run does."""
+        """Whether some work is taking far too long. It ends if that work does."""
         with self._changed:
-            now = self._clock()
-            return any(self._is_overdue(shape, now - at) for shape, at in self._running.values())
+            earliest = min(self._host_work.values(), default=self._clock())
+            return self._clock() - earliest > _FIRST_STALL_S or self._backend_has_stalled()
 
     @property
     def is_healthy(self) -> bool:
@@ -105,23 +129,35 @@ class Scheduler:
 
     def close(self) -> None:
         """Fail what waits, finish what runs, and free the backend, unless that has stalled."""
-        self._refuse("the counter is closed")
+        self._refuse(_CLOSED)
         for worker in self._workers:
-            while worker.is_alive():
-                # The garbage collector may close a forgotten counter on any thread.
-                if worker is threading.current_thread() or self.has_stalled:
-                    return
+            while worker.is_alive() and not self._backend_has_stalled():
                 worker.join(_CLOSING_POLL_S)
-        with self._changed:
-            if not self._is_released:
-                self._is_released = True
-                self.backend.close()
+        error = self._closing_error
+        self._closing_error = None
+        if error:
+            raise error
 
-    def _is_overdue(self, shape: _Shape, seconds: float) -> bool:
+    def abandon(self) -> None:
+        """Have its own threads close it. For the garbage collector, which may run on those."""
+        with self._changed:
+            self._refusal = self._refusal or _CLOSED
+            self._changed.notify_all()
+
+    def _backend_has_stalled(self) -> bool:
+        with self._changed:
+            return any(map(self._is_overdue, self._running.values()))
+
+    def _is_overdue(self, run: _Run) -> bool:
+        seconds = self._clock() - run.started
         if seconds <= _LEAST_STALL_S:
             return False
-        earlier = [taken for other, taken in self._recent if other == shape]
-        return seconds > (_STALL_FACTOR * max(earlier) if earlier else _FIRST_STALL_S)
+        expected = [
+            taken * max(run.rows / rows, 1)
+            for shape, rows, taken in self._recent
+            if shape == run.parts[0].row_shape
+        ]
+        return seconds > (_STALL_FACTOR * max(expected) if expected else _FIRST_STALL_S)
 
     def _work(self) -> None:
         while batch := self._next_batch():
@@ -129,12 +165,34 @@ class Scheduler:
                 self._hand_out(batch, self._run(batch))
             except Exception as error:
                 if isinstance(error, BackendError) and not isinstance(error, NonFiniteError):
-                    self.failure = self.failure or error
-                    self._refuse(str(error))
+                    self._give_up(error)
                 for part in batch:
                     _fail(part.job, error)
             # Or an idle thread would keep the last pictures alive.
             batch.clear()
+        self._leave()
+
+    def _give_up(self, error: BackendError) -> None:
+        with self._changed:
+            self.failure = self.failure or error
+            # A run beside the failed one may never end, and could not be trusted if it did.
+            for run in self._running.values():
+                for part in run.parts:
+                    _fail(part.job, BackendError(str(error)))
+            self._refuse(str(error))
+
+    def _leave(self) -> None:
+        """The last thread frees the backend."""
+        self._refuse(_CLOSED)
+        with self._changed:
+            self._workers_left -= 1
+            if self._workers_left:
+                return
+        try:
+            self.backend.close()
+        except Exception as error:
+            # After a fatal error it is only an echo of that.
+            self._closing_error = None if self.failure else error
 
     def _next_batch(self) -> list[_Part]:
         """The part that has waited longest, and any that can join it. Empty once refusing."""
@@ -162,21 +220,18 @@ class Scheduler:
 
     def _run(self, batch: list[_Part]) -> Tensors:
         inputs = join_rows([part.inputs for part in batch])
-        shape = (len(inputs["tiles"]), batch[0].row_shape)
+        run = _Run(batch, len(inputs["tiles"]), self._clock())
         worker = threading.current_thread()
-        started = self._clock()
         with self._changed:
-            self._running[worker] = (shape, started)
+            if self.failure:
+                raise BackendError(str(self.failure))
+            self._running[worker] = run
         try:
-            outputs = self.backend.run_batch(inputs)
+            return self.backend.run_batch(inputs)
         finally:
             with self._changed:
                 del self._running[worker]
-                self._recent.append((shape, self._clock() - started))
-        if self.failure:
-            # It ran beside the run that failed.
-            raise BackendError(str(self.failure))
-        return outputs
+                self._recent.append((batch[0].row_shape, run.rows, self._clock() - run.started))
 
     def _hand_out(self, batch: list[_Part], outputs: Tensors) -> None:
         if len(batch) == 1:
@@ -220,7 +275,7 @@ class Scheduler:
         self._waiting.clear()
         self._running.clear()
         self._workers = []
-        self._is_released = True
+        self._host_work.clear()
         self._refusal = "a Counter does not work after a fork; create one in each process"
 
     def __enter__(self) -> "Scheduler":
@@ -250,6 +305,13 @@ _OPEN: "weakref.WeakSet[Scheduler]" = weakref.WeakSet()
 def _disown_all() -> None:
     for scheduler in _OPEN:
         scheduler._disown()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A thread that is still inside a backend when the interpreter ends would abort the process."""
+    for scheduler in list(_OPEN):
+        scheduler.close()
 
 
 if hasattr(os, "register_at_fork"):

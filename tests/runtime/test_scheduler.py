@@ -2,6 +2,8 @@
 
 import gc
 import queue
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,8 @@ from edgecount import Counter
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.errors import BackendError, NonFiniteError
 from edgecount.runtime.scheduler import Scheduler
+from harness import ROOT
+from harness.services import eventually
 
 WAIT_S = 20
 
@@ -125,11 +129,10 @@ def test_a_backends_error_fails_what_runs_waits_and_comes_later():
         failing = backend.next_run()
         beside = backend.next_run()
         failing(BackendError("an illegal memory access"))
-        futures[2].exception(WAIT_S)
-        beside(None)
         for future in (*futures, scheduler.submit(tiles(3))):
             with pytest.raises(BackendError, match="illegal memory"):
                 future.result(WAIT_S)
+        beside(None)
         assert len(backend.batches) == 2 and not scheduler.is_healthy
 
 
@@ -173,9 +176,44 @@ def test_a_stall_is_judged_by_earlier_runs_of_the_same_shape():
 
     with Scheduler(backend, clock=lambda: now[0]) as scheduler:
         assert stalls_after(tiles(1), 0.1) == [False]
-        assert stalls_after(tiles(1), 7, 2) == [False, True]
+        assert stalls_after(tiles(1, 2), 7, 2) == [False, True]
         assert stalls_after(tiles(1), 44, 2) == [False, True]
+        assert stalls_after(tiles(1, 2), 459, 2) == [False, True]
         assert stalls_after(tiles(1, width=99), 119, 2) == [False, True]
+
+
+def test_a_callers_decoder_that_hangs_is_a_stall():
+    now = [0.0]
+    with Scheduler(Doubling(), clock=lambda: now[0]) as scheduler:
+        with scheduler.watching_host():
+            now[0] = 119
+            assert scheduler.is_healthy
+            now[0] = 121
+            assert scheduler.has_stalled
+        assert scheduler.is_healthy
+
+
+def test_one_that_is_abandoned_on_its_own_thread_frees_the_backend():
+    backend = Doubling(concurrent_runs=2)
+    scheduler = Scheduler(backend)
+    future = scheduler.submit(tiles(1))
+    future.add_done_callback(lambda _: scheduler.abandon())
+    backend.next_run()(None)
+    eventually(lambda: backend.is_closed)
+
+
+AT_EXIT = """
+import atexit, sys
+from edgecount import Counter
+
+atexit.register(lambda: print(counter.count(sys.argv[2]).count))
+counter = Counter(sys.argv[1])
+"""
+
+
+def test_a_programs_exit_handler_can_still_count(crowd, photo):
+    command = [sys.executable, "-c", AT_EXIT, crowd, photo]
+    assert int(subprocess.check_output(command, cwd=ROOT)) > 5
 
 
 def test_closing_finishes_the_run_and_fails_what_waits():
@@ -209,5 +247,6 @@ def test_a_forgotten_counter_leaves_no_thread_and_no_backend(crowd, photo):
     counter.count(photo)
     backend = weakref.ref(counter.predictor.backend)
     del counter
+    eventually(lambda: set(threading.enumerate()) <= before)
     gc.collect()
-    assert backend() is None and set(threading.enumerate()) <= before
+    assert backend() is None
