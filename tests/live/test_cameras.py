@@ -8,8 +8,8 @@ from functools import partial
 import av
 import pytest
 
+from edgecount.analytics.tracker import Tracker
 from edgecount.live import open_site
-from edgecount.live.ledger import Ledger
 from edgecount.live.outputs.base import Output
 from edgecount.live.site_file import plain_site, read_site
 from edgecount.live.watch import Watch
@@ -24,7 +24,7 @@ from harness.services import (
     rtsp_camera,
     rtsp_server,
 )
-from harness.walkers import DOOR, PASSING, walking_clip
+from harness.walkers import DOOR
 
 
 @pytest.mark.needs("mediamtx", "ffmpeg")
@@ -129,27 +129,28 @@ def test_a_live_camera_is_counted_no_more_often_than_its_rate(crowd, mjpeg):
     assert output.readings[5].time - output.readings[0].time > 4 / 4
 
 
-def test_cameras_that_wait_for_the_disk_hold_up_no_other(own_cache, clip, tmp_path, monkeypatch):
-    walkers = walking_clip(tmp_path / "walkers.mp4", PASSING, 4)
-    doors = [{"name": name, "source": walkers, "lines": [DOOR]} for name in "ab"]
-    # It stays behind the doors until both of them wait.
-    still = {"name": "still", "source": clip}
-    waiting, is_written = [], threading.Event()
-    monkeypatch.setattr(Ledger, "settle", lambda *_: waiting.append(1) or is_written.wait(60))
+def test_cameras_whose_tracking_hangs_hold_up_no_other(crowd, clip, mjpeg, tmp_path, monkeypatch):
+    """There are as many of them as there are turns."""
+    doors = [{"name": name, "source": clip, "lines": [DOOR]} for name in "ab"]
+    site = write_site(tmp_path, crowd, [*doors, {"name": "other", "source": mjpeg.url}])
+    output = Collected()
+    hung_at = []
+    may_go_on = threading.Event()
+    update = Tracker.update
 
-    class Pacing(Collected):
-        def offer(self, reading, view):
-            if reading.camera == "still":
-                eventually(lambda: len(waiting) >= 2, 60)
-                super().offer(reading, view)
-                if len(self.readings) == 20:
-                    waiting_at_its_end.append(len(waiting))
-                    is_written.set()
+    def hang(*arguments):
+        hung_at.append(len(output.readings))
+        may_go_on.wait(60)
+        return update(*arguments)
 
-    waiting_at_its_end = []
-    watch = Watch(read_site(write_site(tmp_path, "people", [*doors, still])))
-    assert watch.run(lambda: False, Pacing()) and waiting_at_its_end == [2]
-    eventually(watch.close)
+    def has_counted_past_both():
+        if len(hung_at) == 2 and len(output.readings) >= max(hung_at) + 10:
+            may_go_on.set()
+        return may_go_on.is_set()
+
+    monkeypatch.setattr(Tracker, "update", hang)
+    run_until(Watch(read_site(site)), output, has_counted_past_both)
+    assert {reading.camera for reading in output.readings[:10]} == {"other"}
 
 
 def test_a_hung_engine_is_unavailable_and_stops_the_watchdog(crowd, mjpeg, monkeypatch):

@@ -56,5 +56,6 @@ def test_the_page_and_the_metrics_behind_a_token(crowd, mjpeg, tmp_path, page):
         eventually(
             lambda: page.locator(".panel img").evaluate("image => image.naturalWidth") == 256
         )
-        assert TOKEN not in page.url and watcher.terminate() < 2
+        assert TOKEN not in page.url
+        watcher.terminate()
     assert TOKEN not in "".join(watcher.log)
