@@ -57,10 +57,14 @@ def with_boxes(path: Path, name: str, boxes_xyxy: ArrayLike) -> Sample:
 
 def check_spelling(name: str, others: set[str], root: Path) -> None:
     """Or the objects under a mistyped name would be taken for background."""
+    if alike := spelt_alike(name, others):
+        raise DataError(f"{root}: has the classes '{name}' and '{alike[0]}'; rename one")
+
+
+def spelt_alike(name: str, others: Collection[str]) -> list[str]:
     # In a short name, two swapped letters are too much of a change for the ratio.
     swapped = [other for other in others if sorted(other) == sorted(name)]
-    if alike := swapped or get_close_matches(name, others, 1, _MISTYPED):
-        raise DataError(f"{root}: has the classes '{name}' and '{alike[0]}'; rename one")
+    return swapped or get_close_matches(name, others, 1, _MISTYPED)
 
 
 def for_single_class(

@@ -74,6 +74,37 @@ def coco(**changes):
     return {"a.jpg": None, "labels.json": COCO | changes}
 
 
+def region(kind, labels=("Bolts",), **value):
+    size = {"original_width": 100, "original_height": 60}
+    return {"type": kind, "value": value | {kind: list(labels)}} | size
+
+
+KEYPOINTS = [region("keypointlabels", x=x, y=y / 0.6, width=0.3) for x, y in POINTS]
+
+
+def studio(*annotations, url="/data/upload/1/1a2b3c4d-a.jpg", picture="a.jpg"):
+    task = {"data": {"img": url, "note": "rain"}, "annotations": list(annotations)}
+    return {picture: None, "project-1.json": [task]}
+
+
+def via(*attributes, shapes=None):
+    shapes = shapes or [{"name": "point", "cx": x, "cy": y} for x, y in POINTS]
+    regions = [
+        {"shape_attributes": shape, "region_attributes": own}
+        for shape, own in zip(shapes, attributes, strict=True)
+    ]
+    return {"a.jpg": None, "via.json": {"a.jpg1": {"filename": "a.jpg", "regions": regions}}}
+
+
+def mot(ending, folder="", more=""):
+    lines = "".join(f"1,{n},{x},{y},6,8{ending}\n" for n, (x, y, *_) in enumerate(BOXES))
+    return {f"{folder}img1/000001.jpg": None, f"{folder}gt/gt.txt": lines + more}
+
+
+def coco_of(file_name, picture):
+    return {picture: None, "result.json": COCO | {"images": [{"id": 7, "file_name": file_name}]}}
+
+
 LAYOUTS = [
     ("FSC-147", "val", "bottle caps", False, {
         "images_384_VarV2/a.jpg": None,
@@ -148,6 +179,41 @@ LAYOUTS = [
         '<mask label="bolts" group_id="2" left="21" top="6" width="2" height="8"/>'
         '<ellipse label="bolts" cx="70" cy="40"/>'
     )),
+    *(("COCO", "all", "bolts", True, coco_of(name, picture)) for name, picture in [
+        ("..\\..\\label-studio\\media\\upload\\2\\1a2b3c4d-a.jpg", "images/1a2b3c4d-a.jpg"),
+        ("C:\\Users\\me\\upload\\1a2b3c4d-a.jpg", "a.jpg"),
+        ("/home/me/frames/day/a.jpg", "day/a.jpg"),
+    ]),
+    ("COCO", "all", "bolts", True, coco(annotations=[
+        entry | {"attributes": {"ignore": "false"}, "keypoints": [1, 1, 2]}
+        for entry in COCO["annotations"]
+    ])),
+    ("Label Studio", "all", "bolts", False, studio({"result": KEYPOINTS})),
+    ("Label Studio", "all", "bolts", False, studio(
+        {"result": [], "was_cancelled": True},
+        {"result": [{"type": "choices", "value": {"choices": ["day"]}}, *KEYPOINTS]},
+        url="/data/local-files/?d=site/day%201/a.jpg", picture="day 1/a.jpg",
+    )),
+    ("Label Studio", "all", "bolts", True, studio({"result": KEYPOINTS[:1]}, {"result": [
+        region("rectanglelabels", x=23, y=10, width=8, height=10, rotation=90) | {"id": "a"},
+        KEYPOINTS[0] | {"parentID": "a"},
+        region("polygon", (), points=[[67, 60], [73, 60], [70, 44 / 0.6]]) | {"id": "b"},
+        region("labels") | {"id": "b"},
+    ], "ground_truth": True}, url="https://example.org/a.jpg?key=1", picture="images/a.jpg")),
+    ("VIA", "all", "", False, via({}, {})),
+    ("VIA", "all", "bolts", False, via({"kind": "Bolts"}, {"kind": {"bolts": True}})),
+    ("VIA", "all", "bolts", False, {"a.jpg": None, "project.json": {
+        "_via_settings": {},
+        "_via_img_metadata": via(*[{"Class": "bolts", "name": "x"}] * 2)["via.json"],
+    }}),
+    ("VIA", "all", "", True, via({}, {}, shapes=[
+        {"name": "rect", "x": 17, "y": 6, "width": 6, "height": 8},
+        {"name": "polygon", "all_points_x": [67, 73, 70], "all_points_y": [36, 36, 44]},
+    ])),
+    ("MOT", "all", "people", True, mot(",-1")),
+    ("MOT", "all", "people", True, mot(",1,4.4,5.5,0")),
+    ("MOT", "train", "people", True, mot(",1,1,0.5", "train/street/", "1,9,5,5,6,8,0,12,1")),
+    ("MOT", "all", "bolts", True, mot(",1,2,1") | {"gt/labels.txt": "nuts\nbolts"}),
 ]  # fmt: skip
 
 
@@ -246,6 +312,42 @@ def test_yolos_splits_are_those_that_its_yaml_names(tmp_path, splits):
         ({"a.jpg": None, "Annotations/a.xml": VOC, "Annotations/b/c.xml": VOC}, "in subfolders"),
         (cvat('<skeleton label="bolts"/>'), "it has a skeleton"),
         ({"annotations.xml": "<annotations><track/></annotations>"}, "CVAT for images"),
+        (coco(annotations=[]), "hold no object.*'CVAT for images'"),
+        (
+            coco(categories=[{"id": 3, "name": "default", "keypoints": ["head"]}]),
+            "merged each picture's points.*as JSON",
+        ),
+        (coco_of("other/a.jpg", "a.jpg"), "neither beside it"),
+        (
+            coco(annotations=[COCO["annotations"][0] | {"attributes": {"ignore": True}}]),
+            "marked 'ignore'",
+        ),
+        (
+            cvat(
+                '<points label="a" points="1,1"><attribute name="ignore">true</attribute></points>'
+            ),
+            "marked 'ignore'",
+        ),
+        (
+            {"a.jpg": None}
+            | {"a.json": {"imagePath": "a.jpg", "shapes": [{"flags": {"ignore": True}}]}},
+            "marked 'ignore'",
+        ),
+        (via({"ignore": "yes"}, {}), "marked 'ignore'"),
+        ({"a.jpg": None, "counts.csv": "source;count;may_be_low\na.jpg;3;WAHR"}, "low .'WAHR'"),
+        (studio({"result": KEYPOINTS}, {"result": []}), "a.jpg has 2 annotations"),
+        (studio({"result": [region("brushlabels")]}), "has a brush"),
+        (studio({"result": [KEYPOINTS[0] | {"original_width": 50}]}), "labelled as 50x60"),
+        (studio({"result": [KEYPOINTS[0] | {"image_rotation": 90}]}), "while turned"),
+        (studio({"result": [region("keypointlabels", "ab", x=1, y=1)]}), "both 'a' and 'b'"),
+        (studio({"result": [*KEYPOINTS, region("keypoint", (), x=1, y=1)]}), "has no class"),
+        ({"a.json": [{"annotation_id": 1, "annotator": 1}]}, "JSON-MIN; export .* as JSON"),
+        (via({"kind": "bolts"}, {}), "0 values of 'kind'"),
+        (via(*[{"kind": "bolts", "colour": "red"}] * 2), "attributes colour, kind"),
+        ({"a.json": {"project": {}, "file": {}, "metadata": {}}}, "VIA 3"),
+        (mot(",1,3,1"), "class 3 has no name"),
+        (mot("", more="2,1,5,5,6,8"), "frame 2 has no picture"),
+        (mot("") | {"img1/000000.jpg": None}, "from 1"),
     ],
 )
 def test_nothing_is_settled_by_a_guess(tmp_path, files, cause):
@@ -288,6 +390,7 @@ def test_the_table_that_count_writes_is_read(edgecount, own_cache, tmp_path, mon
         "image,class,count\na.jpg,crème pots,1200\n",
         "\ufeffImage;Class;Count\r\na.jpg;Crème Pots;1200,0\r\n;;\r\n",
         'Stock check\n\ncount\timage\tclass\tnote\n1200.00\t"a.jpg"\t crème  pots\tshelf, left\n',
+        "source;class;count;may_be_low\r\na.jpg;crème pots;1200;FALSCH\r\n",
         "image,class,count\na.jpg,crème pots,1.200E+03\n",
         "image, class, count,\n.\\a.jpg, crème pots, 1200\na.jpg,crème pots,1200,\n",
     ],
@@ -383,3 +486,106 @@ def test_an_accent_finds_its_picture_however_it_is_spelt(tmp_path):
     Image.new("RGB", (4, 4)).save(tmp_path / "cafe\u0301.png")
     (tmp_path / "counts.csv").write_text("image,count\ncaf\u00e9.png,3\n", "utf-8")
     assert [sample.count for sample in read_dataset(tmp_path).splits["all"]] == [3]
+
+
+def test_only_what_was_submitted_in_label_studio_is_truth(tmp_path, caplog):
+    files = studio({"result": []})
+    files["project-1.json"] += [
+        {"data": {"img": "b.jpg"}, "annotations": [], "predictions": [{"result": KEYPOINTS}]},
+        {"data": {"img": "c.jpg"}, "annotations": [{"result": [], "was_cancelled": True}]},
+    ]
+    (sample,) = read_dataset(write(tmp_path, files)).splits["all"]
+    assert (sample.path.name, sample.count) == ("a.jpg", 0)
+    assert "2 skipped or unlabelled tasks" in caplog.text
+
+
+@pytest.mark.parametrize("files", [studio({"result": KEYPOINTS}), via({}, {}), mot("")])
+def test_the_label_file_itself_can_be_given(tmp_path, files):
+    (sample,) = read_dataset(write(tmp_path, files) / list(files)[-1]).splits["all"]
+    assert sample.count == 2
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        (
+            coco(annotations=[COCO["annotations"][0] | {"attributes": {"occluded": False}}]),
+            "CVAT leaves points out",
+        ),
+        (yolo(""), "YOLO drops points"),
+        ({"a.jpg": None, "a.json": {"a": {"filename": "a.jpg", "regions": {}}}}, "count as empty"),
+        (mot("", more="1,9,5,5,6,8,0"), "1 boxes whose flag is 0"),
+    ],
+)
+def test_labels_that_may_lack_objects_are_read_with_a_warning(tmp_path, caplog, files, warning):
+    read_dataset(write(tmp_path, files))
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize("key", ["vall", "Val", "validation", "tset"])
+def test_a_mistyped_yolo_split_is_not_dropped(tmp_path, caplog, key):
+    files = {f"images/{name}/a.jpg": None for name in "xy"}
+    files |= {f"labels/{name}/a.txt": YOLO for name in "xy"}
+    yaml = "path: .\nnc: 2\nnames: [a, b]\ntrain: images/x\n"
+    with pytest.raises(DataError, match=f"'{key}' is no split, so .*y/a.jpg"):
+        read_dataset(write(tmp_path, files | {"data.yaml": f"{yaml}{key}: images/y"}))
+    assert list(read_dataset(write(tmp_path, {"data.yaml": yaml})).splits) == ["train"]
+    assert "1 labelled pictures that are in no split" in caplog.text
+
+
+def frames(root, classes):
+    """`classes` has, for each frame, the names that are drawn on it."""
+    for number, names in enumerate(classes, 1):
+        shapes = [{"label": name, "points": POINTS[:1]} for name in names]
+        labels = {"imagePath": f"{number}.png", "shapes": shapes}
+        write(root, {f"{number}.png": None, f"{number}.json": labels})
+    return root
+
+
+@pytest.mark.parametrize(
+    ("name", "slip"), [("people", "peple"), ("cars", "cras"), ("bolts", "bolt")]
+)
+def test_a_class_that_is_mistyped_in_one_frame_is_refused(tmp_path, name, slip):
+    with pytest.raises(DataError, match=f"'{name}' and '{slip}', the second only in 3.png"):
+        read_dataset(frames(tmp_path, [[name]] * 2 + [[slip]] + [[name]] * 5))
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "every"),
+    [
+        ("class1", "class2", 8),
+        ("grade_a", "grade_b", 8),
+        ("ripe tomatoes", "unripe tomatoes", 8),
+        ("cars", "carts", 2),
+    ],
+)
+def test_classes_may_have_similar_names(tmp_path, caplog, name, other, every):
+    classes = [[name] if number % every else [name, other] for number in range(8)]
+    samples = read_dataset(frames(tmp_path, classes)).splits["all"]
+    assert {sample.name for sample in samples} == {name, other}
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("with_cars", "warning"),
+    [
+        (
+            range(5, 13),
+            "later pictures, so it may count as absent from 1.png, 2.png, 3.png, 4.png;",
+        ),
+        ([9, 10, 12], "the 8 from 1.png to 8.png"),
+        (range(1, 7), "earlier pictures, so it may count as absent from the 6 from 7.png to 12"),
+        ([3, 7, 11], None),
+    ],
+)
+def test_a_class_that_is_drawn_on_only_some_days_names_the_others(
+    tmp_path, caplog, with_cars, warning
+):
+    classes = [["people", "cars"] if n in with_cars else ["people"] for n in range(1, 13)]
+    read_dataset(frames(tmp_path, classes))
+    assert warning in caplog.text if warning else not caplog.text
+
+
+def test_an_empty_start_of_the_day_is_no_slip(tmp_path, caplog):
+    read_dataset(frames(tmp_path, [[]] * 6 + [["people"]] * 6))
+    assert not caplog.text

@@ -3,8 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecount.labels.layouts import benchmarks, coco, labelme, xml_files, yolo
+from edgecount.labels.layouts import (
+    benchmarks,
+    coco,
+    label_studio,
+    labelme,
+    mot,
+    via,
+    xml_files,
+    yolo,
+)
 from edgecount.labels.layouts.counts_csv import read_counts_csv
+from edgecount.labels.layouts.slips import check_for_slips
 from edgecount.labels.samples import Sample, Splits
 from edgecount.labels.unfinished import without_left_out
 from edgecount.runtime.errors import DataError
@@ -23,6 +33,9 @@ LAYOUTS = _BENCHMARKS | {
     "YOLO": yolo.read_yolo,
     "Pascal VOC": xml_files.read_voc,
     "CVAT": xml_files.read_cvat,
+    "Label Studio": label_studio.read_label_studio,
+    "VIA": via.read_via,
+    "MOT": mot.read_mot,
     "counts.csv": read_counts_csv,
 }
 SITE_LAYOUTS = [layout for layout in LAYOUTS if layout not in _BENCHMARKS]
@@ -75,4 +88,6 @@ def read_dataset(root: Path) -> Dataset:
     splits = without_left_out(splits)
     if not splits:
         raise DataError(f"{root}: all its labelled pictures were left out in `edgecount label`")
+    if layout not in _BENCHMARKS:
+        check_for_slips(root, layout, splits)
     return Dataset(root, layout, splits)

@@ -7,11 +7,17 @@ from typing import Any
 
 import msgspec
 
-from edgecount.labels.layouts.collecting import Collection, box_samples, class_name
+from edgecount.labels.layouts.collecting import (
+    Collection,
+    box_samples,
+    check_not_ignored,
+    class_name,
+)
 from edgecount.labels.layouts.reading import (
     check_size,
     first_picture,
     json_files,
+    picture_names,
     read_json,
     reading,
     split_of,
@@ -32,6 +38,7 @@ class _Image(msgspec.Struct):
 class _Category(msgspec.Struct):
     id: int | str
     name: str
+    keypoints: Any = None
 
 
 class _Annotation(msgspec.Struct):
@@ -40,6 +47,13 @@ class _Annotation(msgspec.Struct):
     bbox: tuple[float, float, float, float]
     iscrowd: int | bool = 0
     ignore: int | bool = 0
+    keypoints: Any = None
+    attributes: Any = None
+
+    @property
+    def marks(self) -> dict[str, Any]:
+        """CVAT's attributes, among which it always has `occluded`."""
+        return self.attributes if isinstance(self.attributes, dict) else {}
 
 
 class _Coco(msgspec.Struct):
@@ -58,12 +72,17 @@ def read_coco(root: Path) -> Splits:
             _log.warning(
                 "%s: holds a model's suggestions, which are no truth until corrected", labels
             )
+        if any("occluded" in entry.marks for entry in coco.annotations):
+            _log.warning(
+                "%s: CVAT leaves points out of COCO; if you drew any, export 'CVAT for images'",
+                labels,
+            )
         # CVAT keeps its pictures in a folder that is named like the file's end.
         places = (".", "images", "data", "..", "../images", f"../{split}", f"../images/{split}")
         with reading(labels):
             boxes = _boxes(coco)
             for image in coco.images:
-                picture = first_picture(labels, [f"{place}/{image.file_name}" for place in places])
+                picture = first_picture(labels, picture_names(image.file_name, places))
                 check_size(picture, (image.width, image.height))
                 own = boxes[str(image.id)]
                 found.add(labels, split_of(labels, root), box_samples(picture, own))
@@ -76,6 +95,7 @@ def _boxes(coco: _Coco) -> dict[str, dict[str, list[Any]]]:
     names = {str(category.id): category.name for category in coco.categories}
     if len(boxes) < len(coco.images) or len(names) < len(coco.categories):
         raise ValueError("two images or two categories have the same id")
+    with_keypoints = {str(category.id) for category in coco.categories if category.keypoints}
     ids: dict[str, str] = {}
     for entry in coco.annotations:
         if entry.iscrowd:
@@ -83,12 +103,15 @@ def _boxes(coco: _Coco) -> dict[str, dict[str, list[Any]]]:
                 f"image {entry.image_id} has an 'iscrowd' region with no count; if each is one "
                 'object, as CVAT\'s masks are, set "iscrowd" to 0, and else label what is in it'
             )
-        if entry.ignore:
+        for marks in ({"ignore": entry.ignore}, entry.marks):
+            check_not_ignored(f"image {entry.image_id}", marks)
+        category = str(entry.category_id)
+        name = class_name(names[category])
+        if name == "default" and (entry.keypoints or category in with_keypoints):
             raise ValueError(
-                f"image {entry.image_id} has a box marked 'ignore', which a count cannot do; "
-                'set "ignore" to 0 if it is one object, and else remove it'
+                "Label Studio has merged each picture's points into one object, as it does in "
+                "COCO; export the project as JSON"
             )
-        name = class_name(names[category := str(entry.category_id)])
         if ids.setdefault(name, category) != category:
             raise ValueError(f"two categories are called '{name}'")
         x, y, width, height = entry.bbox

@@ -1,7 +1,7 @@
 """Turning what labelling tools have drawn into samples."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from edgecount.labels.samples import Sample, Splits, with_boxes, with_points
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.manifest import class_key
+
+_UNTICKED = ("0", "false", "no")
 
 
 class Collection:
@@ -57,6 +59,33 @@ def class_name(label: str) -> str:
 
 def box_samples(picture: Path, boxes: dict[str, list[Any]]) -> list[Sample]:
     return [with_boxes(picture, name, found) for name, found in (boxes or {"": []}).items()]
+
+
+def outline_samples(picture: Path, outlines: Mapping[str, list[Any]]) -> list[Sample]:
+    """Each outline is one object, as (points, 2). A class has boxes if none is a single point."""
+    if len(outlines) > 1 and "" in outlines:
+        raise ValueError(f"an object in {picture.name} has no class, though others have")
+    by_class: dict[str, list[NDArray[np.float64]]] = defaultdict(list)
+    for label, own in outlines.items():
+        by_class[class_key(label)] += [np.asarray(outline, float) for outline in own]
+    samples = []
+    for name, own in by_class.items():
+        corners = np.array([bounds(outline) for outline in own])
+        if all(len(outline) > 1 for outline in own):
+            samples.append(with_boxes(picture, name, corners))
+        else:
+            samples.append(with_points(picture, name, corners.mean(axis=1)))
+    return samples or box_samples(picture, {})
+
+
+def check_not_ignored(picture: str, attributes: Mapping[Any, Any]) -> None:
+    """`attributes` are an object's, in whichever form its tool stores a tick."""
+    for key, value in attributes.items():
+        if str(key).lower() == "ignore" and value and str(value).lower() not in _UNTICKED:
+            raise ValueError(
+                f"{picture} has an object marked 'ignore', which a count cannot do; "
+                "take the mark off if it is one object, and else remove it"
+            )
 
 
 def shape_samples(picture: Path, shapes: Iterable[Shape]) -> list[Sample]:

@@ -11,6 +11,11 @@ from edgecount.runtime.manifest import class_key
 
 # "1,234" and "1.234" are a thousand or one, depending on who saved them, so neither is allowed.
 _COUNT = re.compile(r"\d+([.,](?!\d{3}$)\d+)?(e[+-]?\d\d?)?", re.IGNORECASE)
+# A spreadsheet saves `false` in its own language. Any other word may mean true.
+_FALSE = {
+    *("", "0", "no", "false", "falsch", "faux", "falso", "fals", "onwaar", "falsk", "falskt"),
+    *("usann", "epätosi", "fałsz", "nepravda", "hamis", "yanliş", "ложь"),
+}
 
 
 def read_counts_csv(root: Path) -> Splits:
@@ -29,9 +34,10 @@ def read_counts_csv(root: Path) -> Splits:
                     f"line {line}: the count '{row['count']}' must be a number from 0 up, without "
                     "a thousands separator or three decimals that look like one"
                 )
-            if row.get("may_be_low", "").lower() in ("true", "1", "yes"):
+            if row.get("may_be_low", "").lower() not in _FALSE:
                 raise ValueError(
-                    f"line {line}: its count is marked may_be_low; correct it, and put false"
+                    f"line {line}: its count is marked may_be_low ('{row['may_be_low']}'); "
+                    "correct it, and put false"
                 )
             count = float(row["count"].replace(",", "."))
             picture, name = _picture(path, row["image"]), class_key(row.get("class", ""))

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from edgecount.labels.layouts.collecting import Collection, Shape, shape_samples
+from edgecount.labels.layouts.collecting import Collection, Shape, check_not_ignored, shape_samples
 from edgecount.labels.layouts.reading import (
     check_size,
     first_picture,
@@ -36,7 +36,10 @@ def read_labelme(root: Path) -> Splits:
     for labels in labelme_files(root):
         with reading(labels):
             picture = picture_of(labels)
-            samples = shape_samples(picture, map(as_shape, read_shapes(labels, picture)))
+            shapes = read_shapes(labels, picture)
+            for shape in shapes:
+                check_not_ignored(picture.name, dict(shape.get("flags") or {}))
+            samples = shape_samples(picture, map(as_shape, shapes))
         found.add(labels, split_of(labels.parent, root), samples)
     return found.splits
 

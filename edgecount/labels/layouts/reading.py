@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -17,6 +17,8 @@ from edgecount.runtime.images import PICTURE_SUFFIXES, find_pictures, upright_si
 _SPLIT_NAME = re.compile(r"(train|val|test)(ing|id|idation)?(\d{4}|_data)?", re.IGNORECASE)
 # Python writes a file name's undecodable byte as half of a surrogate pair, which is no valid JSON.
 _STRAY_BYTE = re.compile(r"(?<!\\ud[89ab]..)(?<!\\)\\udc[89a-f][0-9a-f]")
+# Label Studio puts this before the name of an uploaded file.
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 
 
 @contextmanager
@@ -91,6 +93,25 @@ def relative_picture(labels: Path, name: str) -> Path:
     # macOS spells an accent as a letter and a mark, and most editors as one character.
     spellings = [labels.parent / unicodedata.normalize(form, name) for form in ("NFC", "NFD")]
     return next(filter(Path.exists, (labels.parent / name, *spellings)), labels.parent / name)
+
+
+def local_names(path: str) -> list[str]:
+    """What a path from another machine may be called here: its endings, from the longest."""
+    given = PureWindowsPath(path)
+    parts = [part for part in given.parts if part not in ("..", given.anchor)]
+    endings = ["/".join(parts[start:]) for start in range(len(parts))]
+    return [*endings, _UPLOAD_PREFIX.sub("", given.name)]
+
+
+def picture_names(given: str, places: Sequence[str]) -> list[str]:
+    """Where to look for it, relative to the label file.
+
+    Only a path that leads out of the data set is shortened: `b/1.jpg` is not `1.jpg`.
+    """
+    path = PureWindowsPath(given)
+    leads_out = path.anchor or ".." in path.parts or "://" in given
+    names = [given, *local_names(given)] if leads_out else [given]
+    return [f"{place}/{name}" for name in names for place in places]
 
 
 def first_picture(labels: Path, names: list[str]) -> Path:

@@ -11,6 +11,7 @@ from edgecount.labels.layouts.collecting import (
     Collection,
     Shape,
     box_samples,
+    check_not_ignored,
     class_name,
     shape_samples,
 )
@@ -84,6 +85,8 @@ def read_cvat(root: Path) -> Splits:
                 places = (".", "images", f"images/{subset}")
                 picture = first_picture(labels, [f"{place}/{name}" for place in places])
                 check_size(picture, (int(image.get("width", 0)), int(image.get("height", 0))))
+                for attribute in image.iterfind("*/attribute"):
+                    check_not_ignored(name, {attribute.get("name"): attribute.text})
                 shapes = (shape for element in image for shape in _cvat_shapes(element))
                 split = split_named(subset) or split_of(labels.parent, root)
                 found.add(labels, split, shape_samples(picture, shapes))

@@ -1,18 +1,21 @@
 """YOLO: `images/` beside `labels/`. The reader returns {} for any other layout."""
 
+import logging
 from collections import defaultdict
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 
 from edgecount.labels.layouts.collecting import Collection, bounds, box_samples, class_name
-from edgecount.labels.layouts.reading import read_lines, read_text, reading, split_of
+from edgecount.labels.layouts.reading import read_lines, read_text, reading, split_named, split_of
 from edgecount.labels.samples import Sample, Splits
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.images import find_pictures, upright_size
 
+_log = logging.getLogger(__name__)
 _SPLITS = ("train", "val", "test")
 
 
@@ -22,6 +25,8 @@ class _Description:
     names: dict[int, str]
     settings: dict[str, Any]
     """The YAML file's splits and `kpt_shape`, with every value as text."""
+    keys: tuple[str, ...] = field(default=(), compare=False)
+    """All that the YAML file has."""
 
 
 def read_yolo(root: Path) -> Splits:
@@ -98,7 +103,7 @@ def _description(root: Path) -> _Description:
                 raise ValueError(" ".join(str(error).split())) from error
             if isinstance(settings, dict) and "names" in settings:
                 kept = {key: settings[key] for key in (*_SPLITS, "kpt_shape") if key in settings}
-                found.append(_Description(file, _numbered(settings["names"]), kept))
+                found.append(_Description(file, _numbered(settings["names"]), kept, (*settings,)))
     if other := next((each for each in found if each != found[0]), None):
         raise DataError(f"both {found[0].file} and {other.file} describe the data; remove one")
     if found:
@@ -155,7 +160,25 @@ def _splits(
             raise DataError(
                 f"{description.file}: '{absent[0]}' gives no picture, and {picture} is in no split"
             )
+    _check_left_out(description, labelled.difference(*splits.values(), *listed.values()))
     return splits | listed
+
+
+def _check_left_out(description: _Description, pictures: set[Path]) -> None:
+    """These have labels but are in no split, which may be meant."""
+    if not pictures:
+        return
+    missing = [split for split in _SPLITS if split not in description.settings]
+    for key in description.keys:
+        if meant := get_close_matches(split_named(key) or key.lower(), missing, 1):
+            raise DataError(
+                f"{description.file}: '{key}' is no split, so {min(pictures)} would be left out; "
+                f"if '{meant[0]}' is meant, write that"
+            )
+    _log.warning(
+        "%s: leaving out %d labelled pictures that are in no split, such as %s",
+        *(description.file, len(pictures), min(pictures)),
+    )
 
 
 def _members(
