@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from edgecount.calibration.fitting import best_fits, fits_to_store
+from edgecount.calibration.fitting import best_fits, corrections_to_store
 from edgecount.calibration.site import tabulate
 from edgecount.evaluation.accuracy import select
 from edgecount.labelling.variety import evenly
@@ -78,7 +78,7 @@ def draws(bundle: str, first: Path, later: Path, draws: int = 20, pictures: int 
             true=counted.true[drawn],
             found=counted.found[:, drawn],
         )
-        for fit in fits_to_store(best_fits([own], settings)):
+        for fit in corrections_to_store(best_fits([own], settings)):
             factor = fit.count_scales.get(own.name, 1) / (own.count_scale or 1)
             after.append(later_error(settings.index(fit.settings) if fit.settings else 0, factor))
     before = later_error(0, 1)

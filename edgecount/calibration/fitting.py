@@ -10,6 +10,8 @@ from edgecount.evaluation.errors import margin
 from edgecount.runtime.families.base import Settings
 
 _COUNT_SCALES = np.geomspace(0.2, 5, 401).round(4).tolist()
+# A fit is one of hundreds that were tried, and has to hold on days that its pictures do not show.
+_CONFIDENCE = 0.99
 
 
 @dataclass(frozen=True)
@@ -37,23 +39,40 @@ class Counted:
         errors[..., self.pictures] = np.abs(self.found[:rows, None] * factors - self.true)
         return errors
 
+    def borne_out(self, fitted: NDArray[np.float64]) -> float:
+        """The mean count nearest to the present one, within the interval around `fitted`'s."""
+        unsure = margin(fitted - self.true, _CONFIDENCE)
+        return float(np.clip(self.found[0].mean(), fitted.mean() - unsure, fitted.mean() + unsure))
+
+
+@dataclass(frozen=True)
+class Correction:
+    settings: Settings
+    """Those that the classes share; empty if they stay as they are."""
+    count_scales: dict[str, float]
+
 
 @dataclass(frozen=True)
 class Fit:
     classes: list[str]
     pictures: int
-    settings: Settings
-    """Those that the classes share; empty if they stay as they are."""
-    count_scales: dict[str, float]
+    best: Correction
+    borne_out: Correction | None
+    """As much of the best as the pictures make sure of, which is what may be stored."""
     before: float
     after: float
     """Mean absolute errors; after, each picture is counted with what the others chose."""
     uncertainty: float
-    """Half of the 95% interval of their difference."""
+    """Half of the 99% interval of their difference, taken as a share of the error before."""
 
     @property
     def is_better(self) -> bool:
         return self.before - self.after > self.uncertainty
+
+    @property
+    def correction(self) -> Correction | None:
+        """What to store."""
+        return self.borne_out if self.is_better else None
 
 
 def best_fits(classes: list[Counted], settings: list[Settings]) -> list[Fit]:
@@ -67,17 +86,17 @@ def best_fits(classes: list[Counted], settings: list[Settings]) -> list[Fit]:
         if counted.count_scale:
             fit, after = _fit([counted], settings[:1], errors)
             fits.append(fit)
-            errors = after if fit.is_better else errors
+            errors = after if fit.correction else errors
         so_far += errors
     shared, _ = _fit(classes, settings, so_far)
     # At the present settings it would only repeat the first fits.
-    return [*fits, shared] if shared.settings or not fits else fits
+    return [*fits, shared] if shared.best.settings or not fits else fits
 
 
-def fits_to_store(fits: list[Fit]) -> list[Fit]:
+def corrections_to_store(fits: list[Fit]) -> list[Correction]:
     """Other settings bring their own count scales."""
-    better = [fit for fit in fits if fit.is_better]
-    return [fit for fit in better if fit.settings] or better
+    corrections = [fit.correction for fit in fits if fit.correction]
+    return [each for each in corrections if each.settings] or corrections
 
 
 def _fit(
@@ -96,14 +115,64 @@ def _fit(
             scales[counted.name] = np.take(counted.count_scales, sums.argmin(axis=1))
     after = np.take_along_axis(own, np.argmin(others, axis=0)[None], 0)[0]
     used = np.unique(np.concatenate([counted.pictures for counted in classes]))
-    row, counts = int(np.argmin(totals)), sum(len(counted.true) for counted in classes)
+    counts = sum(len(counted.true) for counted in classes)
+    row = int(np.argmin(totals))
+    best = Correction(
+        settings[row] if row else {},
+        {name: float(by_row[row]) for name, by_row in scales.items()},
+    )
+    if scales:
+        borne_out = _smaller_scales(classes, row, best)
+    else:
+        borne_out = _milder_settings(classes, settings, before, used)
     fit = Fit(
         [counted.name for counted in classes],
         len(used),
-        settings[row] if row else {},
-        {name: float(by_row[row]) for name, by_row in scales.items()},
+        best,
+        borne_out,
         float(before.sum() / counts),
         float(after.sum() / counts),
-        margin((before - after)[used]) * len(used) / counts,
+        _uncertainty(before[used], after[used]) * len(used) / counts,
     )
     return fit, after
+
+
+def _uncertainty(before: NDArray[Any], after: NDArray[Any]) -> float:
+    """Of the mean gain, from each picture's errors."""
+    # Where a factor is wrong, the gain grows with the count. That spread is no doubt about it.
+    share_left = after.sum() / before.sum() if before.any() else 0
+    return margin(share_left * before - after, _CONFIDENCE)
+
+
+def _smaller_scales(classes: list[Counted], row: int, best: Correction) -> Correction | None:
+    """At the best settings, the count scales that move each mean count as far as is borne out."""
+    scales = {}
+    for counted in classes:
+        present = counted.count_scales[0]
+        scale = best.count_scales[counted.name]
+        fitted = counted.found[row] * scale / present
+        if fitted.mean() > 0:
+            scale *= counted.borne_out(fitted) / fitted.mean()
+        scales[counted.name] = round(float(np.clip(scale, _COUNT_SCALES[0], _COUNT_SCALES[-1])), 4)
+    if not row and all(scales[counted.name] == counted.count_scale for counted in classes):
+        return None
+    return Correction(best.settings, scales)
+
+
+def _milder_settings(
+    classes: list[Counted], settings: list[Settings], before: NDArray[Any], used: NDArray[Any]
+) -> Correction | None:
+    """The best of those that move no mean count further than is borne out."""
+    errors = np.sum([each.errors(len(settings), len(before))[:, 0] for each in classes], axis=0)
+    totals = errors.sum(axis=1)
+    best = np.argmin(totals)
+    allowed = np.ones(len(settings), bool)
+    for counted in classes:
+        means = counted.found.mean(axis=1)
+        direction = np.sign(means[best] - means[0])
+        allowed &= direction * (means - counted.borne_out(counted.found[best])) < 1e-9
+    row = int(np.argmin(np.where(allowed, totals, np.inf)))
+    # Unlike a smaller factor, they are no part of the fit that was judged.
+    present, milder = before[used], errors[row, used]
+    is_better = (present - milder).mean() > _uncertainty(present, milder)
+    return Correction(settings[row], {}) if is_better else None

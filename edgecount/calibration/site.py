@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from edgecount.calibration.drift import Case
-from edgecount.calibration.fitting import Counted, Fit, best_fits, fits_to_store
+from edgecount.calibration.fitting import Correction, Counted, Fit, best_fits, corrections_to_store
 from edgecount.calibration.remeasuring import Remeasured, graph_fields, remeasure, with_pipeline
 from edgecount.labels import fingerprints
 from edgecount.labels.samples import Sample
@@ -31,7 +31,7 @@ _Truth = dict[Path, dict[str, float]]
 @dataclass(frozen=True)
 class Calibration:
     fits: list[Fit]
-    stored: list[Fit]
+    stored: list[Correction]
     unlabelled: list[str]
     """The classes for whose sake the settings that all classes share were not fitted."""
     work: float
@@ -43,7 +43,7 @@ class Calibration:
 
 
 def calibrate(bundle: Bundle, samples: list[Sample], progress: Progress = SILENT) -> Calibration:
-    """`samples` are in order of time. A fit is stored if its gain exceeds its uncertainty."""
+    """`samples` are in order of time. Only what they bear out of a fit is stored."""
     manifest, pipeline = bundle.manifest, bundle.manifest.pipeline
     if pipeline.protocol:
         raise UsageError(f"{bundle.path}: follows the protocol {pipeline.protocol}, which is fixed")
@@ -56,7 +56,8 @@ def calibrate(bundle: Bundle, samples: list[Sample], progress: Progress = SILENT
         groups = [[pipeline.fitted]] if unlabelled else groups
         settings, classes, low_counts = tabulate(predictor, groups, truth, progress)
         fits = best_fits(classes, settings)
-        if (stored := fits_to_store(fits)) and stored[0].settings:
+        stored = corrections_to_store(fits)
+        if stored and stored[0].settings:
             # Another tiling or threshold changes the drift, which a factor does not.
             manifest = with_pipeline(manifest, replace(pipeline, **stored[0].settings))
         cases = [Case(path, name) for path, counts in truth.items() for name in counts]
@@ -149,7 +150,9 @@ def tabulate(
     return [settings[row] for row in usable], classes, low_counts
 
 
-def _store(bundle: Bundle, fits: list[Fit], fields: dict[str, Any], fitted_on: bytes) -> None:
+def _store(
+    bundle: Bundle, fits: list[Correction], fields: dict[str, Any], fitted_on: bytes
+) -> None:
     scales = {name: scale for fit in fits for name, scale in fit.count_scales.items()}
 
     def change(now: Manifest) -> dict[str, Any]:

@@ -64,8 +64,14 @@ def _describe(settings: dict[str, float], count_scales: dict[str, float]) -> str
 
 def _print(calibration: "Calibration") -> None:
     def verdict(fit: "Fit") -> str:
+        if (part := fit.correction) is not None:
+            if part not in calibration.stored:
+                return "no: the last row is better"
+            if part == fit.best:
+                return "yes"
+            return f"yes, in part: {_describe(part.settings, part.count_scales)}"
         if fit.is_better:
-            return "yes" if fit in calibration.stored else "no: the last row is better"
+            return "no: its size is too uncertain"
         return "no: not better" + " beyond chance" * (fit.after < fit.before)
 
     say("Mean absolute error; after, each picture is counted with what the others chose:")
@@ -80,12 +86,14 @@ def _print(calibration: "Calibration") -> None:
                     f"{fit.after:.2f}",
                 ),
                 f"{fit.before - fit.after:.2f} ± {fit.uncertainty:.2f}",
-                _describe(fit.settings, fit.count_scales) or "as it is",
+                _describe(fit.best.settings, fit.best.count_scales) or "as it is",
                 verdict(fit),
             )
             for fit in calibration.fits
         ),
     )
+    if any(fit.is_better and fit.correction != fit.best for fit in calibration.fits):
+        say("A fit is stored only as far as its 99% interval bears out; more pictures narrow that.")
     if calibration.stored:
         work = calibration.work
         speed = f"now takes about {work:.2g} times as long" if work != 1 else "is as fast as before"

@@ -89,8 +89,8 @@ class Errors:
         )
 
 
-def margin(values: NDArray[Any]) -> float:
-    """Half of the 95% interval of their mean, by Student's t. They are in order of time.
+def margin(values: NDArray[Any], confidence: float = 0.95) -> float:
+    """Half of the interval of their mean, by Student's t. They are in order of time.
 
     Neighbouring frames err alike, and so tell less than as many separate pictures.
     """
@@ -101,7 +101,7 @@ def margin(values: NDArray[Any]) -> float:
     # A short series understates it.
     likeness = np.clip(likeness + (1 + 3 * likeness) / len(values), 0, 1)
     worth = max(len(values) * (1 - likeness) / (1 + likeness), min(len(values), _LEAST_WORTH))
-    return float(stdtrit(worth - 1, 0.975) * values.std(ddof=1) / math.sqrt(worth))
+    return float(stdtrit(worth - 1, (1 + confidence) / 2) * values.std(ddof=1) / math.sqrt(worth))
 
 
 def _interval(

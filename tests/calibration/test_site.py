@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from edgecount import Counter
-from edgecount.calibration.fitting import Counted, best_fits
+from edgecount.calibration.fitting import Counted, best_fits, corrections_to_store
 from edgecount.labels.layouts import read_dataset
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.scenes import generated_scene
@@ -93,7 +93,7 @@ def test_a_fit_to_noise_is_not_called_better():
     counts = 100 + np.random.default_rng(0).normal(0, 20, (3000, 10))
     counts[0] = 100 + np.resize([9, -9], 10)
     (fit,) = fitted(counts, [100] * 10)
-    assert fit.settings and not fit.is_better
+    assert fit.best.settings and not fit.is_better
 
 
 def fitted(found, true, count_scale=None):
@@ -113,13 +113,47 @@ def test_a_gain_within_its_uncertainty_is_not_stored():
     assert sum(fit.is_better for fit in draws(0.5)) >= 90
 
 
+@pytest.mark.parametrize("bias", [0.5, 2])
+@pytest.mark.parametrize("order", [np.array, np.sort], ids=["mixed", "filling up"])
+def test_a_factor_of_two_is_mostly_corrected_and_not_overdone(bias, order):
+    shares = []
+    for seed in range(50):
+        random = np.random.default_rng(seed)
+        true = order(random.integers(10, 40, 15))
+        stored = corrections_to_store(fitted([bias * (true + random.normal(0, 3, 15))], true, 1.0))
+        scale = stored[0].count_scales["people"] if stored else 1
+        shares.append((scale * bias - bias) / (1 - bias))
+    assert np.median(shares) > 0.75 and np.quantile(shares, 0.1) > 0.6
+    assert np.mean(np.greater(shares, 1)) <= 0.02
+
+
+@pytest.mark.parametrize("count_scale", [None, 1.0], ids=["thresholds", "count scale"])
+def test_a_fit_to_one_day_does_no_harm_on_a_day_with_half_the_bias(count_scale):
+    factors = np.array([1] if count_scale else [1, *np.arange(0.6, 2, 0.02)])
+    stored, harmful, harmful_in_full = 0, 0, 0
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        true = random.integers(10, 40, 15)
+        (fit,) = fitted(np.outer(factors, 0.7 * true + random.normal(0, 3, 15)), true, count_scale)
+
+        def is_harmful(correction):
+            factor = correction.count_scales.get("people") or factors[correction.settings["n"]]
+            return abs(0.85 * factor - 1) > 0.15
+
+        if fit.correction:
+            stored += 1
+            harmful += is_harmful(fit.correction)
+            harmful_in_full += is_harmful(fit.best)
+    assert stored >= 50 and harmful_in_full >= 40 and harmful <= 5
+
+
 def test_slower_settings_must_beat_a_mere_factor():
     true, noise = np.arange(100, 300, 10), np.random.default_rng(0).normal(0, 5, 20)
     factor, *others = fitted([(true + noise) / 2, true + 0.99 * noise[::-1]], true, 1.0)
     assert factor.is_better and not any(fit.is_better for fit in others)
     _, shared = fitted([true / 2 + 5 * noise, 0.8 * true], true, 1.0)
-    assert shared.is_better and shared.settings == {"n": 1}
-    assert shared.count_scales == {"people": pytest.approx(1.25, abs=0.01)}
+    assert shared.is_better and shared.best.settings == {"n": 1}
+    assert shared.best.count_scales == {"people": pytest.approx(1.25, abs=0.01)}
 
 
 def test_vlcounters_scale_is_fitted_only_for_all_classes(edgecount, small, tmp_path, try_only):
