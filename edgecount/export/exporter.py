@@ -25,6 +25,7 @@ from edgecount.export.steadiness import pytorch_movements
 from edgecount.export.texts import embed_texts
 from edgecount.export.verification import Verdict, Verifier, make_reference
 from edgecount.models.checkpoint import Checkpoint, load_checkpoint
+from edgecount.models.places import remember
 from edgecount.models.torch_backend import TorchBackend
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import CPU, OnnxRuntimeBackend, probe_cpu
@@ -64,6 +65,7 @@ def export_bundle(
     pictures = checked_pictures(options)
     check_replaceable(output)
     probe_cpu()
+    remember(Path(model))
     try:
         checkpoint = load_checkpoint(model)
         inheritance = Inheritance(output, checkpoint, options)

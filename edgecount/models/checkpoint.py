@@ -15,6 +15,7 @@ from torch import nn
 
 from edgecount.models.cltr.family import CltrFamily
 from edgecount.models.family import Family, Weights, renamed
+from edgecount.models.places import remembered
 from edgecount.models.student.family import StudentFamily
 from edgecount.models.vlcounter.family import VLCounterFamily
 from edgecount.runtime.bundle import MANIFEST, Bundle
@@ -93,20 +94,32 @@ def load_checkpoint(model: str | os.PathLike[str]) -> Checkpoint:
         ) from None
     except (OSError, CheckpointError, msgspec.MsgspecError) as error:
         raise CheckpointError(f"{model}: {first_line(error)}") from error
-    source = Source(str(model) if starter else str(path.resolve()), file_sha256(path))
+    # A bundle is handed on, and a path would name the workstation's user and projects.
+    source = Source(str(model) if starter else path.name, file_sha256(path))
     return Checkpoint(family, network, description, text_weights, source)
 
 
 def load_source(source: Source, model: str | None) -> Checkpoint:
-    """Load the checkpoint that a bundle came from: from `model`, or from where it was then."""
-    if model is None and source.model not in STARTERS and not Path(source.model).exists():
-        raise CheckpointError(f"{source.model}: the bundle's checkpoint is not there; use --model")
-    checkpoint = load_checkpoint(model or source.model)
+    """Load the checkpoint that a bundle came from: from `model`, or from where it is found."""
+    checkpoint = load_checkpoint(model or _find_source(source))
     if checkpoint.source.sha256 != source.sha256:
         raise CheckpointError(
             f"{model or source.model}: is not the checkpoint that the bundle was exported from"
         )
     return checkpoint
+
+
+def _find_source(source: Source) -> str | Path:
+    """In the working folder, at an older bundle's path, or where it was exported from."""
+    for path in (Path(source.model), *remembered(source.model)):
+        if path.is_file() and file_sha256(path) == source.sha256:
+            return path
+    if source.model in STARTERS:
+        return source.model
+    raise CheckpointError(
+        f"{source.model}: the bundle's checkpoint has moved or changed, or is on another machine; "
+        "use --model"
+    )
 
 
 def save_checkpoint(

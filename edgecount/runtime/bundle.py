@@ -109,9 +109,7 @@ class Bundle:
         """For what a device makes of the bundle: the bundle itself, unless that is read-only."""
         if os.access(self.path, os.W_OK) and self.path.parent != READY and not self.is_read_only:
             return self.path
-        # Unlike pathlib, os.path does not raise for a service's account that has no home.
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-        return Path(cache) / "edgecount" if Path(cache).is_absolute() else self.path
+        return user_cache() or self.path
 
     def device_file(self, key: str, suffix: str, to_write: bool = False) -> Path:
         """Such a file. A read-only bundle may hold one from before it was made so."""
@@ -223,6 +221,12 @@ class Bundle:
                 raise UsageError(f"{self.path}: a bundle must keep at least one class")
             write_manifest(self.path, manifest)
         return Bundle.open(self.path)
+
+
+def user_cache() -> Path | None:
+    # Unlike pathlib, os.path does not raise for a service's account that has no home.
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(cache) / "edgecount" if Path(cache).is_absolute() else None
 
 
 def ready_bundle(name: str, folder: Path) -> Path | None:
