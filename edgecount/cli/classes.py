@@ -1,3 +1,4 @@
+import logging
 from typing import Annotated
 
 import typer
@@ -7,6 +8,8 @@ from edgecount.cli.terminal import say
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.manifest import CountedClass
 from edgecount.text import split_list
+
+_log = logging.getLogger(__name__)
 
 
 def classes(
@@ -25,7 +28,13 @@ def classes(
 
         return embed_for_bundle(opened, names, model)
 
+    before = set(opened.classes)
     if add or remove:
         opened = opened.with_classes(split_list(add) or add or [], split_list(remove), embed)
+    if add and opened.manifest.pipeline.classes_compete:
+        from edgecount.export.synonyms import account
+
+        for sentence in account(opened.manifest.classes, set(opened.classes) - before):
+            _log.warning("%s", sentence)
     for name in opened.classes:
         say(name)

@@ -61,6 +61,7 @@ def export(
     ] = None,
 ) -> None:
     """Turn a checkpoint into a verified bundle, and build its engine if there is a GPU."""
+    from edgecount.export import synonyms
     from edgecount.export.exporter import export_bundle
     from edgecount.export.options import ExportOptions
 
@@ -79,6 +80,8 @@ def export(
             say(f"CLIP reads '{entry.name}' as '{entry.phrase}'; --no-plural keeps names as typed.")
     if manifest.pipeline.classes_compete and len(manifest.classes) > 1:
         say("The classes compete for each place; for names that overlap, add --no-compete.")
+        for sentence in synonyms.account(manifest.classes, set(bundle.classes)):
+            say(sentence)
     say("Largest differences from PyTorch; FP16 is rounded as on a GPU:")
     exact = [graph for graph in manifest.graphs if not graph.is_approximate]
     print_parity(manifest.pipeline, [(graph.precision, graph.parity) for graph in exact])

@@ -1,5 +1,6 @@
 """Turning class names into a bundle's entries."""
 
+from edgecount.export.synonyms import grouped
 from edgecount.labels.samples import PEOPLE, WORDS_FOR_PEOPLE
 from edgecount.models.checkpoint import load_checkpoint, load_source
 from edgecount.models.text import FROM_CHECKPOINT, TextEncoder, plural, singular
@@ -45,4 +46,7 @@ def embed_for_bundle(bundle: Bundle, names: list[str], model: str | None) -> lis
             f"{model or recorded.origin}: its text tower is not the one that {bundle.path} "
             "was exported with"
         )
-    return embed_classes(encoder, names, bundle.manifest.pluralise)
+    added = embed_classes(encoder, names, bundle.manifest.pluralise)
+    if bundle.manifest.pipeline.classes_compete:
+        return grouped(added, bundle.manifest.classes)
+    return added

@@ -32,7 +32,11 @@ class Inheritance:
     ) -> list[CountedClass]:
         if self.earlier is None or self._why_no_scales(self.earlier, pipeline, tower):
             return classes
-        scales = {entry.phrase: entry.count_scale for entry in self.earlier.classes}
+        scales = {
+            entry.phrase: entry.count_scale
+            for entry in self.earlier.classes
+            if not _former_rival(entry, self.earlier, classes)
+        }
         return [replace(entry, count_scale=scales.get(entry.phrase, 1.0)) for entry in classes]
 
     def before_fits(self, pipeline: Pipeline, tower: TextTower | None) -> list[BeforeFit]:
@@ -125,6 +129,8 @@ class Inheritance:
                 yield f"Kept {fit}{', though it was fitted among other classes' * is_stale}."
             else:
                 why = self._why_no_scales(earlier, new.pipeline, new.text_tower)
+                if not why and (rival := _former_rival(entry, earlier, new.classes)):
+                    why = f"it no longer competes with '{rival}'"
                 why = why or f"CLIP now reads '{now.phrase}', not '{entry.phrase}'"
                 yield f"Dropped {fit}: {why}."
 
@@ -147,6 +153,18 @@ def _read(folder: Path) -> tuple[Manifest | None, str | None]:
 def _successor(entry: CountedClass, new: Manifest) -> CountedClass | None:
     same_phrase = (other for other in new.classes if other.phrase == entry.phrase)
     return next(same_phrase, None) or matching_class(new.classes, entry.name)
+
+
+def _former_rival(
+    entry: CountedClass, earlier: Manifest, classes: list[CountedClass]
+) -> str | None:
+    """A synonym that took counts from the earlier bundle's `entry`, which its fit made up for."""
+    if entry.count_scale == 1:
+        return None
+    group = next((now.group for now in classes if now.phrase == entry.phrase), None)
+    synonyms = {now.phrase for now in classes if now.group == group}
+    rivals = (other for other in earlier.classes if other.group != entry.group)
+    return next((rival.name for rival in rivals if rival.phrase in synonyms), None)
 
 
 def _listed(classes: list[CountedClass]) -> str:

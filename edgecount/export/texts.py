@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from edgecount.export.classes import embed_classes, fixed_class
 from edgecount.export.options import ExportOptions
+from edgecount.export.synonyms import grouped
 from edgecount.models.checkpoint import Checkpoint
 from edgecount.models.text import TextEncoder
 from edgecount.runtime.bundle import merged_classes
@@ -53,6 +54,8 @@ def embed_texts(
             if entry.name not in names and not (named and entry.named_at_export)
         ],
     )
+    if pipeline.classes_compete:
+        classes = grouped(classes, [])
     # Half of the rows are the user's own classes, where there are that many.
     own = {entry.phrase: entry.vector for entry in classes[: pipeline.default_batch // 2]}
     others = [encoder.embed(phrase) for phrase in _REFERENCE_PHRASES if phrase not in own]

@@ -75,7 +75,7 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Source(msgspec.Struct, frozen=True):
     model: str
-    """A starter's name, or the checkpoint's path on the machine that exported it."""
+    """A starter's name, or the checkpoint's file name. Up to 0.3.0 it was the whole path."""
     sha256: str
 
 
@@ -97,6 +97,12 @@ class CountedClass(msgspec.Struct, frozen=True):
     """The factor on the density that `calibrate` fitted."""
     named_at_export: bool = False
     """It came from `--classes`, so a later export that does not name it leaves it out."""
+    same_as: str | None = None
+    """The name of an earlier class that means the same, and with which it does not compete."""
+
+    @property
+    def group(self) -> str:
+        return self.same_as or self.name
 
     @property
     def vector(self) -> NDArray[np.float32]:

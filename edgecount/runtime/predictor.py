@@ -18,7 +18,8 @@ class Predictor:
 
     def __init__(self, pipeline: Pipeline, classes: list[CountedClass], backend: Backend) -> None:
         """`classes` are all of the bundle's, since those not asked for may compete."""
-        self.pipeline = pipeline.with_tiling(backend.shortcuts.tiling).among(len(classes))
+        self._groups = [counted.group for counted in classes]
+        self.pipeline = pipeline.with_tiling(backend.shortcuts.tiling).among(len(set(self._groups)))
         self.classes, self.backend = classes, backend
         self._given_pipeline = pipeline
 
@@ -39,7 +40,7 @@ class Predictor:
         wanted = (
             range(len(self.classes)) if names is None else map(self._numbers.__getitem__, names)
         )
-        return self.pipeline.passes(list(wanted), self._embeddings)
+        return self.pipeline.passes(list(wanted), self._embeddings, self._groups)
 
     def prepare(self, picture: Pixels) -> Tiles:
         return self.pipeline.cut(picture)

@@ -1,6 +1,6 @@
 """What the runtime needs to know about a model family."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -150,8 +150,13 @@ class Pipeline(
         """Labelled points (x, y) as a protocol's authors count them, if they have their own way."""
         return None
 
-    def passes(self, wanted: list[int], embeddings: NDArray[np.float32]) -> list[Pass]:
-        """`wanted` are classes' numbers, and `embeddings` (classes, width) those of all classes."""
+    def passes(
+        self, wanted: list[int], embeddings: NDArray[np.float32], groups: Sequence[str] = ()
+    ) -> list[Pass]:
+        """`wanted` are classes' numbers, and `embeddings` (classes, width) those of all classes.
+
+        `groups` has each class's group of synonyms; by default there are none.
+        """
         return [Pass({number: number for number in wanted})]
 
     def take_slots(self, tensors: Tensors, slots: list[int]) -> Tensors:

@@ -12,6 +12,8 @@ enlarged to the window, and `lead` is each class's smoothed counting map less th
 
 import dataclasses
 import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Annotated, Any, ClassVar
 
@@ -131,17 +133,24 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
         several = {"text": self.classes_per_pass, "rivals": MAX_CLASSES}
         return several if self.classes_per_pass > 1 else {}
 
-    def passes(self, wanted: list[int], embeddings: NDArray[np.float32]) -> list[Pass]:
-        if (most := self.classes_per_pass) == 1:
+    def passes(
+        self, wanted: list[int], embeddings: NDArray[np.float32], groups: Sequence[str] = ()
+    ) -> list[Pass]:
+        most = self.classes_per_pass
+        if most == 1:
             return [Pass({number: 0}, {"text": embeddings[number]}) for number in wanted]
-        rivals = embeddings if self.competition else embeddings[:1]
-        return [
-            Pass(
-                {n: slot for slot, n in enumerate(some)},
-                {"text": embeddings[some], "rivals": rivals},
-            )
-            for some in (wanted[start : start + most] for start in range(0, len(wanted), most))
-        ]
+        if self.competition:
+            contests = _contests(wanted, groups or range(len(embeddings)))
+        else:
+            contests = [(wanted, [0])]
+        passes = []
+        for counted, rivals in contests:
+            rival_texts = embeddings[rivals]
+            for start in range(0, len(counted), most):
+                some = counted[start : start + most]
+                slots = {number: slot for slot, number in enumerate(some)}
+                passes.append(Pass(slots, {"text": embeddings[some], "rivals": rival_texts}))
+        return passes
 
     def take_slots(self, tensors: Tensors, slots: list[int]) -> Tensors:
         if self.classes_per_pass == 1:
@@ -272,6 +281,23 @@ def gaussian_blur(deviation: float) -> Map:
     # Denormal numbers would slow a processor down.
     weights[weights < 1e-9] = 0
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _contests(wanted: list[int], groups: Sequence[Hashable]) -> list[tuple[list[int], list[int]]]:
+    """The classes to count together, and their rivals, among which each group has one name.
+
+    The first names make one contest. In the next, the second names take their places, and so on.
+    """
+    members = defaultdict(list)
+    for number, group in enumerate(groups):
+        members[group].append(number)
+    by_rank = defaultdict(list)
+    for number in wanted:
+        by_rank[members[groups[number]].index(number)].append(number)
+    return [
+        (counted, [own[rank] if rank < len(own) else own[0] for own in members.values()])
+        for rank, counted in by_rank.items()
+    ]
 
 
 def _by_class(maps: Map) -> Map:
