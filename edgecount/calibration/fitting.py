@@ -12,6 +12,8 @@ from edgecount.runtime.families.base import Settings
 _COUNT_SCALES = np.geomspace(0.2, 5, 401).round(4).tolist()
 # A fit is one of hundreds that were tried, and has to hold on days that its pictures do not show.
 _CONFIDENCE = 0.99
+# A share of the error so large that the milder form of a fit that has passed needs no more proof.
+_PLAIN_GAIN = 0.4
 
 
 @dataclass(frozen=True)
@@ -162,17 +164,17 @@ def _smaller_scales(classes: list[Counted], row: int, best: Correction) -> Corre
 def _milder_settings(
     classes: list[Counted], settings: list[Settings], before: NDArray[Any], used: NDArray[Any]
 ) -> Correction | None:
-    """The best of those that move no mean count further than is borne out."""
+    """At the best picture scale, the best that move no mean count further than is borne out."""
     errors = np.sum([each.errors(len(settings), len(before))[:, 0] for each in classes], axis=0)
     totals = errors.sum(axis=1)
     best = np.argmin(totals)
-    allowed = np.ones(len(settings), bool)
+    allowed = np.array([each.get("scale") == settings[best].get("scale") for each in settings])
     for counted in classes:
         means = counted.found.mean(axis=1)
         direction = np.sign(means[best] - means[0])
         allowed &= direction * (means - counted.borne_out(counted.found[best])) < 1e-9
     row = int(np.argmin(np.where(allowed, totals, np.inf)))
-    # Unlike a smaller factor, they are no part of the fit that was judged.
+    # Unlike a smaller factor, they may have lost what made the best fit good.
     present, milder = before[used], errors[row, used]
-    is_better = (present - milder).mean() > _uncertainty(present, milder)
-    return Correction(settings[row], {}) if is_better else None
+    needed = min(_uncertainty(present, milder), _PLAIN_GAIN * present.mean())
+    return Correction(settings[row], {}) if (present - milder).mean() > needed else None
