@@ -70,6 +70,7 @@ def test_a_manifest_of_format_1_opens_whole_and_survives_a_change(family, tmp_pa
     after["classes"] = [entry for entry in after["classes"] if entry["embedding"]]
     assert all(entry.pop("count_scale") == 1 for entry in after["classes"])
     assert not any(entry.pop("named_at_export") for entry in after["classes"])
+    assert not any(entry.pop("same_as") for entry in after["classes"])
     assert {key: after[key] for key in before} == before | {"format": FORMAT}
 
 
