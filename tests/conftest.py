@@ -19,6 +19,7 @@ from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.choice import selection
 from edgecount.runtime.engines import loader
 from edgecount.runtime.errors import UnavailableError
+from edgecount.training.student.start import new_student
 from harness.services import HOST, find_program
 from tests.golden.make_checkpoint import write_checkpoint
 from tests.stand_ins.binding_names import VERSIONS
@@ -249,18 +250,28 @@ def exported_crowd(once):
     return once("crowd", lambda path: export_bundle("crowd", path, ExportOptions()))
 
 
-@pytest.fixture(scope="session")
-def site_student(once):
-    """`people`, working at 192 rows."""
+def changed_people(once, name, **changes):
+    """The bundle of `people` with another configuration."""
 
     def write(path):
-        people = load_checkpoint("people")
-        config = people.description.config | {"working_height": 192}
-        description = Description(family="student", config=config)
-        save_checkpoint(path, description, people.network.state_dict(), {})
+        people = load_checkpoint("people").network
+        network = new_student(msgspec.structs.replace(people.config, **changes), people)
+        description = Description(family="student", config=msgspec.to_builtins(network.config))
+        save_checkpoint(path, description, network.state_dict(), {})
 
-    model = once("site.safetensors", write)
-    return once("site", lambda path: export_bundle(model, path, ExportOptions()))
+    model = once(f"{name}.safetensors", write)
+    return once(name, lambda path: export_bundle(model, path, ExportOptions()))
+
+
+@pytest.fixture(scope="session")
+def site_student(once):
+    """It sums a density, as a student of `objects` does, and works at 192 rows."""
+    return changed_people(once, "site", working_height=192, finds_objects=False)
+
+
+@pytest.fixture(scope="session")
+def finding_student(once):
+    return changed_people(once, "finding", finds_objects=True)
 
 
 @pytest.fixture(scope="session")

@@ -14,14 +14,13 @@ from PIL import Image
 from edgecount.benchmark import latency, peers
 from edgecount.cli import app
 from edgecount.distillation.agreement import Agreement
-from edgecount.distillation.lessons import Lessons
 from edgecount.export import search
 from edgecount.labelling.folder import LabelFolder
 from edgecount.labelling.marks import Mark
 from edgecount.models.checkpoint import STARTERS
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.choice import autotune
-from edgecount.training.run import TASKS
+from edgecount.training.run import PRESETS
 from edgecount.web.server import listen
 from harness import ROOT
 from harness.clips import MOVING, SCENE, write_clip
@@ -83,13 +82,15 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache)
     monkeypatch.setattr("edgecount.runtime.families.scaling._SITE_SCALES", (0.5,))
     monkeypatch.setattr("edgecount.export.exporter.LEAST_OBJECTS", 1)
     monkeypatch.setattr("edgecount.cli.bench.FULL_HD", (256, 256))
-    monkeypatch.setattr(Lessons, "teach", lambda _, start, *others: start.network)
+    monkeypatch.setattr(
+        "edgecount.distillation.run.train_student", lambda start, *_: (start.network, None)
+    )
     monkeypatch.setattr(Agreement, "is_too_far", False)
     monkeypatch.setattr(search, "_FLOAT_SHARES", (0.7,))
     monkeypatch.setattr(autotune, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(peers, "peer_makers", lambda *_: {})
     monkeypatch.setattr(latency._Bench, "_add_footprints", lambda *_: None)
-    for _, presets in TASKS.values():
+    for presets in PRESETS.values():
         recipe = presets["finetune"]
         recipe = replace(recipe, schedule=replace(recipe.schedule, steps=1, batch=1))
         monkeypatch.setitem(

@@ -27,7 +27,7 @@ class Counted:
     found: NDArray[np.float64]
     """(settings, counts), with the present settings first."""
     count_scale: float | None
-    """The present one, which `found` includes; None for a model without a density."""
+    """The present one, which `found` includes; None for a model that counts points."""
 
     @property
     def count_scales(self) -> list[float]:

@@ -141,7 +141,7 @@ def tabulate(
             np.flatnonzero([entry.name in counts for counts in truth.values()]),
             np.array([counts[entry.name] for counts in truth.values() if entry.name in counts]),
             tables[entry.name][usable],
-            entry.count_scale if "density" in present.pipeline.gives else None,
+            entry.count_scale if present.pipeline.sums_density else None,
         )
         for entry in present.classes
         if entry.name in tables

@@ -40,7 +40,7 @@ LabelledClasses = Annotated[
     list[str] | None,
     typer.Option("--class", metavar="NAME", help="Default: every class of the labels."),
 ]
-Threshold = Annotated[float | None, typer.Option(help="CLTR: the least score of a head.")]
+Threshold = Annotated[float | None, typer.Option(help="CLTR or a student: the least score.")]
 Scale = Annotated[
     float | None,
     typer.Option(help="Resize pictures by this: above 1 for small objects, below for large heads."),

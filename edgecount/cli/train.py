@@ -12,7 +12,10 @@ def train(
     family: Annotated[str, typer.Argument(help="cltr, vlcounter or student.")],
     data: Annotated[
         list[Path],
-        typer.Argument(metavar="DATA...", help="Labelled pictures. The first also validates."),
+        typer.Argument(
+            metavar="DATA...",
+            help="Labelled pictures, of which the first also validates; or a mix.",
+        ),
     ],
     output: Annotated[Path, typer.Option(metavar="FILE", help="The .safetensors file to write.")],
     init: Annotated[
@@ -21,7 +24,8 @@ def train(
     preset: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="starter, finetune (the default with --init), paper or polish."
+            metavar="NAME",
+            help="starter, finetune (the default with --init), paper, general or polish.",
         ),
     ] = None,
     backgrounds: Backgrounds = None,

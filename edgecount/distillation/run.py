@@ -1,6 +1,7 @@
 """From a teacher and a site's frames to a student that has been checked on later frames."""
 
 import logging
+import shutil
 import statistics
 import tempfile
 from dataclasses import asdict, dataclass, field
@@ -13,7 +14,7 @@ import numpy as np
 from edgecount.benchmark.latency import BenchOptions, compare_latency
 from edgecount.distillation.agreement import Agreement
 from edgecount.distillation.frames import Frames, choose_frames
-from edgecount.distillation.lessons import Lessons
+from edgecount.distillation.student import STATES, train_student
 from edgecount.distillation.teacher import VIEWS, Answers, Teacher
 from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
@@ -28,7 +29,8 @@ from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.images import read_picture, upright_size
 from edgecount.runtime.progress import SILENT, Progress
 from edgecount.training.run import check_output, only_run
-from edgecount.training.student.examples import MOST_CLASSES
+from edgecount.training.student.examples import MOST_CLASSES, Source
+from edgecount.training.student.material import Material
 
 # Over many frames the teacher's noise averages out. Only its spread needs all the views.
 _TRAINING_VIEWS = 2
@@ -91,11 +93,14 @@ def distil(
                 answers = _ask(Teacher(counter, classes, work), frames, progress)
                 height = _largest_height(counter, frames.training)
             ranges = _count_ranges(classes, [answers[p] for p in frames.training])
-            training = [answers[path].example for path in frames.training]
-            lessons = Lessons(classes, training, options.steps, options.seed, work)
-            student = lessons.teach(start, height, progress)
+            examples = [example for path in frames.training for example in answers[path].examples]
+            material = Material(classes, [Source(examples)])
+            student, threshold = train_student(
+                start, material, height, options.steps, options.seed, work, progress
+            )
 
-            _save(student, draft := Path(scratch) / "student.safetensors")
+            draft = Path(scratch) / "student.safetensors"
+            _save(student, draft, threshold=threshold)
             bundle, _ = export_bundle(draft, Path(scratch) / "bundle", ExportOptions(), progress)
             agreements = _compare(bundle, [answers[p] for p in frames.held_out], progress)
             frame = np.asarray(read_picture(frames.held_out[-1]))
@@ -114,9 +119,8 @@ def distil(
             if not distilled.too_far:
                 record = {"agreements": list(map(asdict, agreements))}
                 seen = fingerprints.packed(frames.training, start.description.trained_on)
-                _save(student, output, training=record, trained_on=seen)
-            for state in work.glob("*.pt"):
-                state.unlink()
+                _save(student, output, threshold=threshold, training=record, trained_on=seen)
+            shutil.rmtree(work / STATES, ignore_errors=True)
     return distilled
 
 
@@ -155,7 +159,7 @@ def _count_ranges(
 def _compare(student: Bundle, answers: list[Answers], progress: Progress) -> list[Agreement]:
     """As it will be deployed."""
     with Counter(student, progress=progress) as counter:
-        results = counter.count_many(answer.example.path for answer in answers)
+        results = counter.count_many(answer.path for answer in answers)
         counts = np.array([[result.count for result in each.values()] for each in results])
     views = np.array([answer.counts for answer in answers])
     return [

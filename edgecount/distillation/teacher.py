@@ -1,7 +1,7 @@
 """The teacher's answers for a frame: from several views of it, and kept on disk."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -15,7 +15,8 @@ from edgecount.runtime.files import file_sha256, write_atomically
 from edgecount.runtime.images import read_picture
 from edgecount.runtime.peaks import pooled
 from edgecount.runtime.results import Result
-from edgecount.training.student.examples import Example, Marks, marks_of
+from edgecount.training.student.examples import Example
+from edgecount.training.student.marks import Marks
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,9 @@ _MAP_ROWS, _LEAST_CELL, _FAINT_FACTOR = 96, 2e-4, 6
 
 @dataclass(frozen=True)
 class Answers:
-    example: Example
-    """The mean of the views."""
+    path: Path
+    examples: list[Example]
+    """One for each view that finds objects; of densities, their mean."""
     counts: NDArray[np.float64]
     """(views, classes)."""
     may_be_low: bool
@@ -55,28 +57,45 @@ class Teacher:
             if not (file := self._folder / f"{key}.safetensors").exists():
                 write_atomically(file, save(self._ask(read_picture(path), view)))
             found.append(load_file(file))
-        each = [Example(path, answer["marks"].astype(np.float64)) for answer in found]
-        marks = np.concatenate([example.marks for example in each]) / (1, 1, 1, views)
-        counts = np.array([example.counts(len(self._classes)) for example in each])
-        return Answers(Example(path, marks), counts, any(answer["low"][0] for answer in found))
+        each = [Example(path, _unpacked(answer)) for answer in found]
+        counts = np.array([example.marks.counts(len(self._classes)) for example in each])
+        if not all(example.is_labelled for example in each):
+            marks = Marks.joined(example.marks for example in each)
+            each = [Example(path, replace(marks, weights=marks.weights / views))]
+        return Answers(path, each, counts, any(answer["low"][0] for answer in found))
 
     def _ask(self, image: Image.Image, view: View) -> dict[str, np.ndarray]:
         margin = round(view.margin * image.height)
         seen = ImageOps.mirror(image) if view.is_mirrored else image
         seen = ImageOps.expand(seen, (0, 0, margin, margin))
         results = list(self._counter.predictor.start(seen, self._classes).results())
-        marks = np.concatenate([_marks(r, self._classes.index(r.class_name)) for r in results])
-        marks = marks[(marks[:, :2] < image.size).all(axis=1)]
+        marks = Marks.joined(_marks(r, self._classes.index(r.class_name)) for r in results)
+        marks = marks[(marks.places < image.size).all(axis=1)]
         if view.is_mirrored:
-            marks[:, 0] = image.width - marks[:, 0]
-        low = np.array([any(result.may_be_low for result in results)])
-        return {"marks": marks.astype(np.float32), "low": low}
+            marks = marks.moved(np.array([(-1, 0, image.width), (0, 1, 0)]))
+        return {
+            "marks": np.c_[marks.places, marks.classes, marks.weights].astype(np.float32),
+            "sizes": marks.sizes.astype(np.float32),
+            "low": np.array([any(result.may_be_low for result in results)]),
+        }
+
+
+def _unpacked(answer: dict[str, np.ndarray]) -> Marks:
+    rows = answer["marks"]
+    # Answers that an earlier version stored have no sizes.
+    return _with_sizes(Marks.at(rows[:, :2], rows[:, 2], rows[:, 3]), answer.get("sizes"))
+
+
+def _with_sizes(marks: Marks, sizes: NDArray[np.float32] | None) -> Marks:
+    if sizes is None:
+        return marks
+    return replace(marks, sizes=sizes.astype(np.float64), is_measured=np.isfinite(sizes))
 
 
 def _marks(result: Result, number: int) -> Marks:
     """Their weights add up to the count, unless that is mere noise."""
-    if result.density is None:
-        return marks_of(result.require_points()[:, :2], number)
+    if result.density is None or result.sizes is not None:
+        return _with_sizes(Marks.at(result.require_points()[:, :2], number), result.sizes)
     density, parts = result.density, []
     cell_size = np.divide((result.width, result.height), density.shape[::-1])
     for factor in (max(min(density.shape) // _MAP_ROWS, 1), _FAINT_FACTOR):
@@ -84,9 +103,9 @@ def _marks(result: Result, number: int) -> Marks:
         rows, columns = np.nonzero(density > _LEAST_CELL)
         cell_size = cell_size * factor
         centres = (np.c_[columns, rows] + 0.5) * cell_size
-        parts.append(marks_of(centres, number, density[rows, columns]))
+        parts.append(Marks.at(centres, number, density[rows, columns]))
         density[rows, columns] = 0
-    marks = np.concatenate(parts)
-    if (total := marks[:, 3].sum()) > 1:
-        marks[:, 3] *= max(result.count, 0) / total
+    marks = Marks.joined(parts)
+    if (total := marks.weights.sum()) > 1:
+        return replace(marks, weights=marks.weights * max(result.count, 0) / total)
     return marks

@@ -22,14 +22,14 @@ from edgecount.export.inheritance import Inheritance
 from edgecount.export.options import ExportOptions, checked_pictures
 from edgecount.export.search import Search, Trial
 from edgecount.export.steadiness import pytorch_movements
-from edgecount.export.texts import embed_texts
+from edgecount.export.texts import Texts, embed_texts
 from edgecount.export.verification import Verdict, Verifier, make_reference
 from edgecount.models.checkpoint import Checkpoint, load_checkpoint
 from edgecount.models.places import remember
 from edgecount.models.torch_backend import TorchBackend
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import CPU, OnnxRuntimeBackend, probe_cpu
-from edgecount.runtime.bundle import REFERENCE, Bundle, stored_file, write_manifest
+from edgecount.runtime.bundle import REFERENCE, Bundle, Reference, stored_file, write_manifest
 from edgecount.runtime.checks.parity import LEAST_OBJECTS, self_check
 from edgecount.runtime.choice.candidates import plain_candidates, remember_cpu_check
 from edgecount.runtime.errors import DataError, NonFiniteError, ParityError, UsageError
@@ -69,85 +69,120 @@ def export_bundle(
     try:
         checkpoint = load_checkpoint(model)
         inheritance = Inheritance(output, checkpoint, options)
-        job = _Job(checkpoint, options, pictures, inheritance, progress)
+        job = _prepare(checkpoint, options, pictures, inheritance, progress)
         with new_folder(output) as folder:
-            write_manifest(folder, manifest := job.write(folder))
+            manifest, report = job.write(folder)
+            write_manifest(folder, manifest)
             _check_whole_batches(Bundle.open(folder))
             check_replaceable(output)
             inheritance.check_unchanged()
     except (ParityError, NonFiniteError) as error:
         raise ParityError(f"{model}: nothing was written: {error}") from error
-    return Bundle.open(output), replace(job.report, inheritance=inheritance.account(manifest))
+    return Bundle.open(output), replace(report, inheritance=inheritance.account(manifest))
 
 
+def _prepare(
+    checkpoint: Checkpoint,
+    options: ExportOptions,
+    pictures: list[Path],
+    inheritance: Inheritance,
+    progress: Progress,
+) -> "_Job":
+    """Settle the pipeline and the classes, and get PyTorch's answers."""
+    earlier = inheritance.earlier
+    may_compete = options.compete
+    if may_compete is None:
+        may_compete = earlier.may_compete if earlier else True
+    pipeline = inheritance.pipeline(_pipeline(checkpoint, options))
+    if not may_compete:
+        pipeline = pipeline.without_competition()
+    network = TorchBackend(checkpoint.family, checkpoint.network, pipeline, max_batch=1)
+    with progress.bar("Running PyTorch"):
+        texts = embed_texts(checkpoint, pipeline, options, earlier)
+        reference = make_reference(network, pipeline, texts.for_reference)
+    pytorch = Predictor(pipeline, texts.classes, network)
+    cases = Cases.parted(make_cases(pictures, pytorch, progress))
+    return _Job(
+        checkpoint,
+        options,
+        inheritance,
+        may_compete,
+        pipeline,
+        texts,
+        reference,
+        pytorch,
+        cases,
+        progress,
+    )
+
+
+@dataclass(frozen=True)
+class _FloatGraphs:
+    graphs: list[Graph]
+    verdicts: dict[str, Verdict]
+    """By precision."""
+    reference: Reference
+    """Without the rows on which a sound engine might fail its check."""
+    counts: list[float]
+    """PyTorch's, of the held-out pictures."""
+
+
+@dataclass(frozen=True)
 class _Job:
-    def __init__(
-        self,
-        checkpoint: Checkpoint,
-        options: ExportOptions,
-        pictures: list[Path],
-        inheritance: Inheritance,
-        progress: Progress,
-    ) -> None:
-        self._checkpoint, self._options, self._progress = checkpoint, options, progress
-        self._inheritance = inheritance
-        earlier = inheritance.earlier
-        self._may_compete = options.compete
-        if self._may_compete is None:
-            self._may_compete = earlier.may_compete if earlier else True
-        pipeline = inheritance.pipeline(_pipeline(checkpoint, options))
-        self._pipeline = pipeline = (
-            pipeline if self._may_compete else pipeline.without_competition()
-        )
-        network = TorchBackend(checkpoint.family, checkpoint.network, pipeline, max_batch=1)
-        with progress.bar("Running PyTorch"):
-            self._texts = embed_texts(checkpoint, pipeline, options, earlier)
-            self._reference = make_reference(network, pipeline, self._texts.for_reference)
-        self._pytorch = Predictor(pipeline, self._texts.classes, network)
-        self._cases = Cases.parted(make_cases(pictures, self._pytorch, progress))
-        self.report = Report(held_out=len({case.path for case in self._cases.held_out}))
+    checkpoint: Checkpoint
+    options: ExportOptions
+    inheritance: Inheritance
+    may_compete: bool
+    pipeline: Pipeline
+    texts: Texts
+    first_reference: Reference
+    pytorch: Predictor
+    cases: Cases
+    progress: Progress
 
-    def write(self, folder: Path) -> Manifest:
-        options, pipeline = self._options, self._pipeline
-        exact = self._trace({})
-        self.report.without_headroom = exact.without_headroom
-        graphs, counts = self._write_exact(exact, folder)
+    def write(self, folder: Path) -> tuple[Manifest, Report]:
+        options, pipeline = self.options, self.pipeline
+        exact = self._trace(self.first_reference, {})
+        floats = self._write_exact(exact, folder)
+        graphs = floats.graphs
+        held_out = len({case.path for case in self.cases.held_out})
+        report = Report(exact.without_headroom, held_out, floats.verdicts)
         manifest = Manifest(
             format=FORMAT,
             edgecount=__version__,
             pipeline=pipeline,
             max_batch=pipeline.default_batch,
-            source=self._checkpoint.source,
+            source=self.checkpoint.source,
             graphs=graphs,
-            reference=self._reference.write(folder / REFERENCE),
-            text_tower=self._texts.tower,
-            pluralise=self._texts.pluralise,
-            may_compete=bool(self._may_compete),
-            classes=self._inheritance.with_count_scales(
-                self._texts.classes, pipeline, self._texts.tower
+            reference=floats.reference.write(folder / REFERENCE),
+            text_tower=self.texts.tower,
+            pluralise=self.texts.pluralise,
+            may_compete=self.may_compete,
+            classes=self.inheritance.with_count_scales(
+                self.texts.classes, pipeline, self.texts.tower
             ),
-            trained_on=self._checkpoint.description.trained_on,
-            before_fits=self._inheritance.before_fits(pipeline, self._texts.tower),
+            trained_on=self.checkpoint.description.trained_on,
+            before_fits=self.inheritance.before_fits(pipeline, self.texts.tower),
         )
         if not options.approximates:
-            return manifest
+            return manifest, report
         budget = options.max_drift or INT8_LIMIT
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            exact = replace(exact, reference=self._reference)
-            kept = self._search(exact, counts, budget, Path(scratch))
+            exact = replace(exact, reference=floats.reference)
+            trials, kept = self._search(exact, floats.counts, budget, Path(scratch))
             graphs = graphs + store_graphs(kept, graphs, folder)
-        frame = statistics.mode(self._cases.held_out_sizes)
-        return msgspec.structs.replace(manifest, graphs=graphs, max_drift=budget, frame=frame)
+        frame = statistics.mode(self.cases.held_out_sizes)
+        manifest = msgspec.structs.replace(manifest, graphs=graphs, max_drift=budget, frame=frame)
+        return manifest, replace(report, trials=trials, kept=list(kept))
 
-    def _trace(self, shortcut: dict[str, int]) -> Network:
-        own_rows = calibration_rows(self._pytorch, self._cases.calibration)
-        with self._progress.bar("Writing ONNX and auditing its ranges"):
-            return trace(self._checkpoint, self._pipeline, self._reference, own_rows, shortcut)
+    def _trace(self, reference: Reference, shortcut: dict[str, int]) -> Network:
+        own_rows = calibration_rows(self.pytorch, self.cases.calibration)
+        with self.progress.bar("Writing ONNX and auditing its ranges"):
+            return trace(self.checkpoint, self.pipeline, reference, own_rows, shortcut)
 
-    def _write_exact(self, exact: Network, folder: Path) -> tuple[list[Graph], list[float]]:
-        """The float graphs, and PyTorch's counts of the held-out pictures."""
+    def _write_exact(self, exact: Network, folder: Path) -> _FloatGraphs:
         # INT8 is used only where it beats a float graph, so it never comes alone.
-        wanted = [p for p in FLOAT_PRECISIONS if p in self._options.precisions] or FLOAT_PRECISIONS
+        wanted = [p for p in FLOAT_PRECISIONS if p in self.options.precisions] or FLOAT_PRECISIONS
         paths = {precision: folder / f"model.{precision}.onnx" for precision in wanted}
         with ExitStack() as opened:
             backends: list[Backend] = []
@@ -160,16 +195,17 @@ class _Job:
                     backends.append(
                         opened.enter_context(OnnxRuntimeBackend(path, "fp32", max_batch=1))
                     )
-            movements = partial(pytorch_movements, self._checkpoint, self._pipeline)
-            verifier = Verifier(backends, self._pytorch, movements)
-            self._reference = verifier.steady_reference(self._reference)
-            verifier.compare_pictures(self._cases, self._progress)
+            movements = partial(pytorch_movements, self.checkpoint, self.pipeline)
+            verifier = Verifier(backends, self.pytorch, movements)
+            reference = verifier.steady_reference(exact.reference)
+            verifier.compare_pictures(self.cases, self.progress)
         graphs = []
-        for (precision, path), verdict in zip(paths.items(), verifier.verdicts(), strict=True):
+        verdicts = dict(zip(paths, verifier.verdicts(), strict=True))
+        for precision, verdict in verdicts.items():
             drift = verdict.drift.share if verdict.drift else None
             graphs.append(
                 Graph(
-                    stored_file(path),
+                    stored_file(paths[precision]),
                     precision,
                     ["cpu", "gpu"],
                     verdict.parity,
@@ -177,21 +213,20 @@ class _Job:
                     excused=verdict.excused,
                 )
             )
-            self.report.verdicts[precision] = verdict
-        return graphs, verifier.counts
+        return _FloatGraphs(graphs, verdicts, reference, verifier.counts)
 
     def _check_enough_objects(self, counts: list[float]) -> None:
         """An approximate graph serves every class, so each has to be measured."""
-        for entry in self._texts.classes:
-            own = zip(self._cases.held_out, counts, strict=True)
+        for entry in self.texts.classes:
+            own = zip(self.cases.held_out, counts, strict=True)
             found = sum(count for case, count in own if case.class_name == entry.name)
             if found < LEAST_OBJECTS:
                 is_inherited = entry.embedding and not (
-                    entry.named_at_export and self._options.classes
+                    entry.named_at_export and self.options.classes
                 )
                 advice = "; add pictures, or take it out with 'edgecount classes --remove'"
                 raise DataError(
-                    f"{self._options.images}: the model finds only {found:.0f} "
+                    f"{self.options.images}: the model finds only {found:.0f} "
                     f"{entry.name} in the held-out pictures, "
                     f"and drift cannot be measured on fewer than {LEAST_OBJECTS}"
                     + (advice if is_inherited else "")
@@ -199,19 +234,18 @@ class _Job:
 
     def _search(
         self, exact: Network, counts: list[float], budget: float, scratch: Path
-    ) -> dict[Trial, float]:
-        """The trials to keep, each with its drift on the generated scenes."""
-        options, checkpoint = self._options, self._checkpoint
+    ) -> tuple[list[Trial], dict[Trial, float]]:
+        """All trials, and those to keep, each with its drift on the generated scenes."""
+        options, checkpoint = self.options, self.checkpoint
         self._check_enough_objects(counts)
-        search = Search(exact, self._pytorch, self._cases, counts, budget, scratch, self._progress)
+        search = Search(exact, self.pytorch, self.cases, counts, budget, scratch, self.progress)
         kept = []
         if options.max_drift is not None:
             shortcuts = DEPLOYMENT_FORMS[checkpoint.family.name].shortcuts(checkpoint.network)
-            kept = search_less_work(search, exact, shortcuts, self._trace)
+            kept = search_less_work(search, exact, shortcuts, partial(self._trace, exact.reference))
         if "int8" in options.precisions:
             kept += [trial for trial in search_int8(search, exact) if trial not in kept]
-        self.report.trials, self.report.kept = search.trials, kept
-        return search.scene_drifts(kept)
+        return search.trials, search.scene_drifts(kept)
 
 
 def _check_whole_batches(bundle: Bundle) -> None:

@@ -99,7 +99,7 @@ class Inheritance:
                 yield f"Dropped the protocol {old.protocol}: --protocol does not name it."
             return
         usual = checkpoint.pipeline()
-        defaults = (usual if usual.family == old.family else type(old)()).fitted
+        defaults = (usual if type(usual) is type(old) else type(old)()).fitted
         # A manifest does not say whether its threshold was fitted or came with the weights.
         own = ", ".join(f"{k} {value}" for k, value in old.fitted.items() if value != defaults[k])
         if own:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from edgecount.export.blocks import DeploymentForm, Scope, constant
-from edgecount.models.student.network import Student, to_cells
+from edgecount.models.student.network import Maps, Student, to_cells
 from edgecount.runtime.families.student import StudentPipeline
 
 
@@ -27,12 +27,21 @@ class DeployedStudent(DeploymentForm):
         backbone.conv_stem, backbone.bn1 = stem, backbone.bn1.act
         self.fp32_input = Scope(lambda tiles: tiles.float().permute(0, 3, 1, 2))
         # The densities of an empty scene are too small for FP16.
-        self.fp32_output = torch.nn.Sequential(network.output, Scope(_density))
-        del network.output
+        self.fp32_output = _Heads(network)
 
-    def forward(self, tiles: Tensor) -> tuple[Tensor]:
-        return (self.fp32_output(self.network.features(self.fp32_input(tiles))),)
+    def forward(self, tiles: Tensor) -> tuple[Tensor, ...]:
+        edges = self.network.edges(self.fp32_input(tiles))
+        outputs: tuple[Tensor, ...] = self.fp32_output(self.network.features(edges))
+        return outputs
 
 
-def _density(logits: Tensor) -> Tensor:
-    return to_cells(logits).sigmoid()
+class _Heads(torch.nn.Module):
+    """A copy of the network's, so that their nodes are named after this scope."""
+
+    def __init__(self, network: Student) -> None:
+        super().__init__()
+        self.heads = torch.nn.ModuleList(map(copy.deepcopy, network.heads()))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        maps = Maps(*(to_cells(head(features)) for head in self.heads))
+        return tuple(maps.as_outputs().values())

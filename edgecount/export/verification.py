@@ -175,7 +175,7 @@ class Verifier:
         if len(record.excused) > _MOST_UNSTEADY_SHARE * record.tiles:
             # Then it is the model that does not suit the precision, not the odd tile.
             measured = measured + record.excused
-        needed = LEAST_OBJECTS if "density" in self._pipeline.gives else _LEAST_POINTS
+        needed = LEAST_OBJECTS if self._pipeline.sums_density else _LEAST_POINTS
         is_judged = sum(self.counts) >= needed
         try:
             if drift and drift.share > FP16_LIMIT and is_judged:

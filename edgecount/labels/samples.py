@@ -27,8 +27,17 @@ class Sample:
     count: float
     points: NDArray[np.float64] | None = None
     """(count, 2): x and y in pixels of the upright picture; None if only the count is known."""
-    radii: NDArray[np.float64] | None = None
-    """(count,): half the diagonal of each object's box in pixels, where the labels have boxes."""
+    boxes: NDArray[np.float64] | None = None
+    """(count, 4): left, top, right and bottom in pixels, where the labels have boxes."""
+    heads: NDArray[np.float64] | None = None
+    """(count, 2): x and y, where the labels have people's poses; NaN if no face is marked."""
+
+    @property
+    def radii(self) -> NDArray[np.float64] | None:
+        """(count,): half the diagonal of each object's box in pixels."""
+        if self.boxes is None:
+            return None
+        return np.linalg.norm(self.boxes[:, 2:] - self.boxes[:, :2], axis=1) / 2
 
     def require_points(self) -> NDArray[np.float64]:
         if self.points is None and self.count:
@@ -50,9 +59,7 @@ def with_points(path: Path, name: str, points_xy: ArrayLike) -> Sample:
 def with_boxes(path: Path, name: str, boxes_xyxy: ArrayLike) -> Sample:
     """Boxes are (left, top, right, bottom) in pixels; their centres become the points."""
     corners = np.asarray(boxes_xyxy, np.float64).reshape(-1, 2, 2)
-    centres = with_points(path, name, corners.mean(axis=1))
-    radii = np.linalg.norm(corners[:, 1] - corners[:, 0], axis=1) / 2
-    return Sample(path, centres.name, centres.count, centres.points, radii)
+    return replace(with_points(path, name, corners.mean(axis=1)), boxes=corners.reshape(-1, 4))
 
 
 def check_spelling(name: str, others: set[str], root: Path) -> None:

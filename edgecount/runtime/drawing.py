@@ -27,6 +27,8 @@ class Layer:
     count: float
     points: NDArray[np.float32]
     """(points, 3): x, y and score."""
+    sizes: NDArray[np.float32] | None = None
+    """(points,): the diameter of a circle around each, in pixels."""
 
 
 def format_count(count: float) -> str:
@@ -38,6 +40,11 @@ def points_as_lists(points: NDArray[np.float32]) -> list[list[float]]:
     """For JSON: x, y and score, without digits that mean nothing."""
     steps = np.array([100.0, 100.0, 10_000.0])
     return (np.rint(points * steps) / steps).tolist()
+
+
+def sizes_as_list(sizes: NDArray[np.float32]) -> list[float]:
+    """For JSON."""
+    return [round(size, 1) for size in sizes.tolist()]
 
 
 def draw_layers(
@@ -60,6 +67,9 @@ def draw_layers(
     for layer, colour in coloured:
         for x, y, _ in layer.points:
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour, "white")
+        if layer.sizes is not None:
+            for (x, y, _), size in zip(layer.points.tolist(), layer.sizes.tolist(), strict=True):
+                pen.circle((x, y), size / 2, outline=colour, width=max(radius // 2, 1))
     legend[:0] = [(each.label, colour if layers[1:] else "white") for each, colour in coloured]
     font, top = ImageFont.load_default(max(12, min(canvas.size) // (15 + 3 * len(legend)))), 0.0
     for label, colour in legend:

@@ -1,4 +1,4 @@
-"""Finding the objects in a density map."""
+"""Finding the objects in a map of density or of scores."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +10,19 @@ _LEAST_PEAK = 4e-4
 # As a share of an object's own spread. More would pull neighbours together.
 _BLUR = 0.85
 _AROUND = np.array(list(np.ndindex(3, 3))) - 1
+_BESIDE = np.array([[-1, 0, 1]])
+# An object is the highest peak this far around, as a share of its size.
+_OWN_REACH = 0.4
+_WINDOW_STEPS = np.linspace(-1, 1, 7)
+# In a square of this many cells a side that holds more objects than this, their peaks merge.
+_SQUARE, _PACKED = 16, 6
+_LEAST_PACKED_PEAK = 0.05
 
 
 def pooled(density: Map, factor: int) -> Map:
     """The sums of squares of `factor` cells a side."""
     rows, columns = (np.arange(0, side, factor) for side in density.shape)
-    return np.add.reduceat(np.add.reduceat(density, rows), columns, axis=1)
+    return np.add.reduceat(np.add.reduceat(density, columns, axis=1), rows)
 
 
 def smoothed(density: Map, objects: float) -> Map:
@@ -49,7 +56,69 @@ def highest_peaks(density: Map, most: int) -> NDArray[np.float32]:
     return np.c_[x - 0.5, y - 0.5, np.minimum(sums[best], 1)].astype(np.float32)
 
 
+def object_peaks(scores: Map, log_sizes: Map, least: float, cell: float) -> NDArray[np.intp]:
+    """The flat indices of the cells above `least` that are the highest within their object.
+
+    Sizes are in pixels, of which a cell has `cell` a side. Only the cells above `least` cost time.
+    """
+    places = np.flatnonzero(scores > least)
+    places = places[_are_highest(scores, places, _BESIDE)]
+    reaches = np.exp(log_sizes.flat[places]) * (_OWN_REACH / cell)
+    is_large = reaches >= 1.5
+    steps = np.rint(reaches[is_large, None] * _WINDOW_STEPS).astype(np.intp)
+    is_kept = ~is_large
+    is_kept[is_large] = _are_highest(scores, places[is_large], steps)
+    return places[is_kept]
+
+
+def packed_cells(scores: Map, density: Map) -> NDArray[np.intp]:
+    """The flat indices of the objects in the squares that are too packed for peaks to part them.
+
+    Each gets as many as its density says: first its peaks, then its other best cells.
+    """
+    sums = pooled(density, _SQUARE)
+    is_packed = sums > _PACKED
+    if not is_packed.any():
+        return np.zeros(0, np.intp)
+    height, width = scores.shape
+    square_rows, square_columns = np.nonzero(is_packed)
+    within_rows, within_columns = np.divmod(np.arange(_SQUARE**2), _SQUARE)
+    rows = _SQUARE * square_rows[:, None] + within_rows
+    columns = _SQUARE * square_columns[:, None] + within_columns
+    is_inside = (rows < height) & (columns < width)
+    places = np.where(is_inside, rows * width + columns, 0)
+    merits = np.where(is_inside, scores.flat[places], -1)
+    likely = merits > _LEAST_PACKED_PEAK
+    merits[likely] += _are_highest(scores, places[likely], _BESIDE)
+    best_first = np.take_along_axis(places, np.argsort(-merits, axis=1, kind="stable"), axis=1)
+    return best_first[np.arange(_SQUARE**2) < np.rint(sums[is_packed])[:, None]]
+
+
+def summits(scores: Map, peaks: NDArray[np.intp]) -> NDArray[np.float64]:
+    """(peaks, 2): x and y in cells, between the cells' middles. `peaks` are flat indices."""
+    height, width = scores.shape
+    rows, columns = np.divmod(peaks[:, None], width)
+    along_x = scores[rows, (columns + _BESIDE).clip(0, width - 1)]
+    along_y = scores[(rows + _BESIDE).clip(0, height - 1), columns]
+    # A cell that is no peak has no summit of its own.
+    shifts = np.c_[_summit(along_x), _summit(along_y)]
+    return np.c_[columns, rows] + 0.5 + np.where(np.abs(shifts) < 0.5001, shifts, 0)
+
+
+def _are_highest(
+    scores: Map, places: NDArray[np.intp], steps: NDArray[np.intp]
+) -> NDArray[np.bool_]:
+    """Among the cells at `steps` (1 or places, steps) along both axes. Of equals, the first is."""
+    height, width = scores.shape
+    rows, columns = np.divmod(places, width)
+    rows = (rows[:, None] + steps).clip(0, height - 1)
+    columns = (columns[:, None] + steps).clip(0, width - 1)
+    window = (rows[:, :, None] * width + columns[:, None]).reshape(-1, steps.shape[1] ** 2)
+    highest = scores.ravel()[window].argmax(axis=1)
+    return np.asarray(window[np.arange(len(places)), highest] == places)
+
+
 def _summit(values: Map) -> NDArray[np.float64]:
     """Of the Gaussian through each row's three values, in cells from the middle, highest one."""
     before, middle, after = np.log(values.T.astype(np.float64).clip(0) + 1e-12)
-    return np.asarray((before - after) / (2 * (before - 2 * middle + after)))
+    return np.asarray((before - after) / (2 * np.minimum(before - 2 * middle + after, -1e-12)))

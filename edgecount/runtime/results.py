@@ -9,7 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edgecount.runtime.drawing import Layer, draw_layers, format_count, points_as_lists
+from edgecount.runtime.drawing import (
+    Layer,
+    draw_layers,
+    format_count,
+    points_as_lists,
+    sizes_as_list,
+)
 from edgecount.runtime.errors import PictureError
 from edgecount.runtime.images import Picture, read_picture
 from edgecount.runtime.peaks import Map, highest_peaks, pooled, smoothed
@@ -27,7 +33,7 @@ class Found:
     """One class in one picture, as a family decodes it: with points, a density map or both."""
 
     count: float
-    """The density's sum if there is one, else the number of points."""
+    """The number of points, as an `int`; or the sum of a density in which no objects are found."""
     points: NDArray[np.float32] | None = None
     """(points, 3): x, y and score, in pixels of the upright original picture."""
     make_density: Callable[[], Map] | None = field(default=None, repr=False)
@@ -36,10 +42,15 @@ class Found:
     """The parts of the original picture in which the model found as many as it is able to."""
     count_in: Callable[[Region], float] | None = field(default=None, repr=False)
     """The density's sum over a region, where a family can tell it without making the map."""
+    sizes: NDArray[np.float32] | None = None
+    """(points,): in pixels, the side of a square with the area of each object's box.
+
+    Only a student that finds objects gives them. A person's is that of the head.
+    """
 
     @cached_property
     def density(self) -> Map | None:
-        """(rows, columns): covers the whole picture, and sums to the count."""
+        """(rows, columns): covers the whole picture. With `sizes`, it sums only near the count."""
         return self.make_density() if self.make_density else None
 
     @property
@@ -53,7 +64,7 @@ class Found:
 
     def scaled(self, factor: float) -> "Found":
         """With the count scale that `calibrate` fits to a density."""
-        if self.make_density is None or factor == 1:
+        if self.make_density is None or self.sizes is not None or factor == 1:
             return self
         return replace(
             self,
@@ -83,6 +94,7 @@ class Result(Found):
             "width": self.width,
             "height": self.height,
             **({} if self.points is None else {"points": points_as_lists(self.points)}),
+            **({} if self.sizes is None else {"sizes": sizes_as_list(self.sizes)}),
             "backend": self.backend,
             "precision": self.precision,
         }
@@ -119,17 +131,26 @@ class Result(Found):
 
     def parts(self: _Self, regions: list[Region]) -> list[_Self]:
         """What lies in each region."""
-        density = None if self.count_in or not self.make_density else self.make_density()
+        needs_map = self.sizes is None and not self.count_in
+        density = self.make_density() if self.make_density and needs_map else None
         return [self._part(region, density) for region in regions]
 
     def points_in(self, region: Region) -> NDArray[np.float32]:
-        points, size = self.require_points(), (self.width, self.height)
-        return points[region.contains(*(points[:, :2] / size).clip(0, 1 - 1e-9).T)]
+        return self.require_points()[self._are_in(region)]
+
+    def _are_in(self, region: Region) -> NDArray[np.bool_]:
+        shares = self.require_points()[:, :2] / (self.width, self.height)
+        return region.contains(*shares.clip(0, 1 - 1e-9).T)
 
     def _part(self: _Self, region: Region, density: Map | None) -> _Self:
-        size, count, points = (self.width, self.height), self.count, self.points
+        size = (self.width, self.height)
+        count = self.count
+        points = self.points
+        sizes = self.sizes
         if points is not None:
-            points = self.points_in(region)
+            inside = self._are_in(region)
+            points = points[inside]
+            sizes = None if sizes is None else sizes[inside]
             count = len(points)
         if self.count_in:
             count = self.count_in(region)
@@ -139,6 +160,7 @@ class Result(Found):
             self,
             count=count,
             points=points,
+            sizes=sizes,
             make_density=self.make_density and partial(_masked, self.make_density, region),
             full_boxes=tuple(box for box in self.full_boxes if region.touches(box, size)),
             count_in=None,
@@ -156,9 +178,10 @@ class Drawing:
         label = (
             f"{result.class_name}: {format_count(result.count)}" + " or more" * result.may_be_low
         )
-        # A heat map can show one class only.
-        self._make_density = None if self._layers else result.make_density
-        self._layers.append(Layer(label, result.count, result.locate()))
+        # A heat map can show one class only, and objects are shown by their circles.
+        is_heat_shown = not self._layers and result.sizes is None
+        self._make_density = result.make_density if is_heat_shown else None
+        self._layers.append(Layer(label, result.count, result.locate(), result.sizes))
 
     def over(self, image: Image.Image) -> Image.Image:
         return draw_layers(

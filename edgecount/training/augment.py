@@ -3,24 +3,31 @@
 import io
 import math
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageFilter
 
 from edgecount.runtime.images import read_picture
 
 Random = np.random.Generator
 
+_NOISE_VALUES = 2**21
+_LUMA = np.array([0.299, 0.587, 0.114])
+
 
 def vary_colour(random: Random, image: Image.Image) -> Image.Image:
     """Another exposure, contrast, saturation and white balance."""
-    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-        image = enhancer(image).enhance(random.uniform(0.7, 1.3))
-    gains = random.uniform(0.92, 1.08, (3, 1))
-    return image.point(np.minimum(np.arange(256) * gains, 255).astype(int).ravel().tolist())
+    exposure, contrast, saturation = random.uniform(0.7, 1.3, 3)
+    gains = exposure * random.uniform(0.92, 1.08, (3, 1))
+    mean = np.asarray(image.resize((16, 16), Image.Resampling.NEAREST)).mean((0, 1)) @ _LUMA
+    mixing = saturation * np.eye(3) + (1 - saturation) * _LUMA
+    # As one matrix, it takes one pass over the pixels.
+    matrix = gains * np.c_[contrast * mixing, np.full(3, (1 - contrast) * mean)]
+    return image.convert("RGB", tuple(matrix.ravel().tolist()))
 
 
 def vary_sharpness(random: Random, image: Image.Image) -> Image.Image:
@@ -42,6 +49,29 @@ def vary_light(random: Random, image: Image.Image) -> Image.Image:
     values = levels[np.asarray(image)] * light + random.uniform(-0.03, 0.1)
     values += random.standard_normal(values.shape, np.float32) * random.uniform(0, 0.03)
     return Image.fromarray((values.clip(0, 1) * 255).astype(np.uint8))
+
+
+def poor_light(random: Random, image: Image.Image) -> Image.Image:
+    """Dusk, a dim room or glare: another exposure and tint, a lifted black, and much noise."""
+    exposure = math.exp(random.uniform(math.log(0.14), math.log(1.6)))
+    gains = exposure * np.exp(random.normal(0, random.uniform(0, 0.25), (3, 1)))
+    levels = np.linspace(0, 1, 256) ** math.exp(random.uniform(-0.3, 0.35))
+    black = max(random.uniform(-0.1, 0.15), 0)
+    table = (255 * (levels * gains + black)).clip(0, 255)
+    image = image.point(table.astype(int).ravel().tolist())
+    if random.random() < 0.4:
+        return image
+    pixels = np.asarray(image)
+    start = int(random.integers(_NOISE_VALUES // 2))
+    noise = np.resize(_noise()[start : start + pixels.size], pixels.shape)
+    deviation = np.float32(random.uniform(1, 3 + 12 * min(exposure, 1)))
+    return Image.fromarray((pixels + deviation * noise).clip(0, 255).astype(np.uint8))
+
+
+@cache
+def _noise() -> NDArray[np.float32]:
+    """Drawing it anew would take longer than all else that is done to a crop."""
+    return np.random.default_rng(0).standard_normal(_NOISE_VALUES, np.float32)
 
 
 def vary_look(

@@ -28,14 +28,14 @@ def read_training_data(
         ]
         validation = validation and for_single_class(validation, only_class, roots[0])
     if is_split_here := validation is None:
-        held_out = _held_out(sources[0], datasets[0])
+        held_out = held_out_pictures(sources[0], datasets[0])
         validation = [sample for sample in sources[0] if sample.path in held_out]
         sources[0] = [sample for sample in sources[0] if sample.path not in held_out]
     pictures = require_pictures(backgrounds) if backgrounds else []
     return TrainingData(sources, validation or [], pictures, is_split_here)
 
 
-def _held_out(samples: list[Sample], dataset: Dataset) -> set[Path]:
+def held_out_pictures(samples: list[Sample], dataset: Dataset) -> set[Path]:
     """Of each camera the latest frames, since a training frame's neighbour would prove nothing.
 
     Pictures of one size in one folder are taken for a camera's. Of the others, every nth.

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from edgecount.models.family import Weights
 from edgecount.runtime.errors import TrainingError
 from edgecount.runtime.files import write_atomically
 from edgecount.runtime.progress import Progress
+from edgecount.training.muon import Muon
 from edgecount.training.task import Schedule, Task, Validation
 
 _SAVE_EVERY_SECONDS = 60
@@ -48,9 +49,14 @@ class History:
     def followed_by(self, later: "History") -> "History":
         """With the later round's result. If that was not validated, the last figures stand."""
         scored = {self.step + step: v for step, v in later.validations.items() if v.figures}
+        if later.best and not scored:
+            last = replace(self.validations[self.step], threshold=later.best.threshold)
+            validations = self.validations | {self.step: last}
+        else:
+            validations = self.validations | scored
         return History(
             self.losses + later.losses,
-            self.validations | scored,
+            validations,
             self.step + later.best_step if scored else self.step,
             later.best_weights,
             unvalidated_steps=0 if scored else later.step,
@@ -88,6 +94,22 @@ def joined_processes() -> Iterator[Process]:
         distributed.destroy_process_group()
 
 
+@dataclass(frozen=True)
+class Runner:
+    """Where and how the rounds of one run are trained."""
+
+    process: Process
+    seed: int
+    folder: Path
+    """It keeps each round's state, from which the same run resumes."""
+    progress: Progress
+
+    def run(self, task: Task, validate_first: bool = False, round_number: int = 0) -> History:
+        state = self.folder / ("later.pt" if round_number else "state.pt")
+        trainer = Trainer(task, self.process, self.seed + round_number, state)
+        return trainer.run(self.progress, validate_first)
+
+
 class _Batches(Dataset[Any]):
     """Each batch depends on the seed, its step and the process alone, so resuming changes none."""
 
@@ -105,19 +127,7 @@ class Trainer:
         self._task = task.to(process.device)
         self._schedule: Schedule = task.schedule
         self._process, self._seed, self._resume = process, seed, resume
-        self._groups = task.parameter_groups()
-        adam = torch.optim.AdamW if self._schedule.decoupled_decay else torch.optim.Adam
-        self._optimiser = adam(
-            [
-                {
-                    "params": group.parameters,
-                    "weight_decay": self._schedule.weight_decay * group.decays,
-                }
-                for group in self._groups
-            ],
-            betas=(0.9, self._schedule.second_moment_decay),
-            fused=True,
-        )
+        self._optimisers = _optimisers(task)
         self._on_gpu = process.device.type == "cuda"
         self._scaler = torch.amp.GradScaler(enabled=self._on_gpu)
         self._restore()
@@ -157,8 +167,9 @@ class Trainer:
     def _step(self, model: nn.Module, batch: Any) -> float:
         step, schedule = self.history.step, self._schedule
         torch.manual_seed(hash((self._seed, self._process.rank, step)) % 2**63)
-        for group, settings in zip(self._groups, self._optimiser.param_groups, strict=True):
-            settings["lr"] = schedule.rate(step) * group.rate_factor
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = schedule.rate(step) * group["rate_factor"]
         self._task.train()
         with torch.autocast("cuda", torch.float16, enabled=self._on_gpu):
             loss = model(batch, step / schedule.steps)
@@ -166,12 +177,14 @@ class Trainer:
             raise TrainingError(
                 f"the loss became {value} at step {step + 1}; lower --learning-rate"
             )
-        self._optimiser.zero_grad()
+        self._task.zero_grad()
         self._scaler.scale(loss).backward()
         if schedule.clip:
-            self._scaler.unscale_(self._optimiser)
+            for optimiser in self._optimisers:
+                self._scaler.unscale_(optimiser)
             nn.utils.clip_grad_norm_(self._task.parameters(), schedule.clip)
-        self._scaler.step(self._optimiser)
+        for optimiser in self._optimisers:
+            self._scaler.step(optimiser)
         self._scaler.update()
         return float(value)
 
@@ -195,7 +208,7 @@ class Trainer:
         state = {
             "history": history,
             "task": self._task.changing_state(),
-            "optimiser": self._optimiser.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
             "scaler": self._scaler.state_dict(),
         }
         # torch's own writer reports a full disk as an internal error.
@@ -214,13 +227,29 @@ class Trainer:
         if state is None:
             return
         self._task.load_state_dict(state["task"], strict=False)
-        self._optimiser.load_state_dict(state["optimiser"])
+        for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(saved)
         if state["scaler"]:  # Empty if the run began on a CPU.
             self._scaler.load_state_dict(state["scaler"])
         validations = state["history"].pop("validations")
         self.history = History(
             **state["history"], validations={k: Validation(**v) for k, v in validations.items()}
         )
+
+
+def _optimisers(task: Task) -> list[torch.optim.Optimizer]:
+    schedule = task.schedule
+    plain: list[dict[str, Any]] = []
+    orthogonalised: list[dict[str, Any]] = []
+    for group in task.parameter_groups():
+        settings = {"params": group.parameters, "rate_factor": group.rate_factor}
+        if group.orthogonalised:
+            orthogonalised.append(settings)
+        else:
+            plain.append(settings | {"weight_decay": schedule.weight_decay * group.decays})
+    adam_type = torch.optim.AdamW if schedule.decoupled_decay else torch.optim.Adam
+    adam = adam_type(plain, betas=(0.9, schedule.second_moment_decay), fused=True)
+    return [adam, Muon(orthogonalised)] if orthogonalised else [adam]
 
 
 def _unchanged(batch: Any) -> Any:

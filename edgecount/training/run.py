@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import torch
@@ -17,24 +17,31 @@ from matplotlib.figure import Figure
 from edgecount.labels import fingerprints
 from edgecount.labels.samples import PEOPLE
 from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
+from edgecount.models.student.network import Student
 from edgecount.runtime.errors import TrainingError, UsageError
 from edgecount.runtime.files import replacing
 from edgecount.runtime.progress import SILENT, Progress
 from edgecount.training.cltr import task as cltr
 from edgecount.training.data import read_training_data
-from edgecount.training.loop import History, Trainer, joined_processes
-from edgecount.training.student import task as student
-from edgecount.training.student.labelled import labelled_task
+from edgecount.training.loop import History, Runner, joined_processes
+from edgecount.training.student import recipes as student
+from edgecount.training.student.labelled import labelled_material, train_on_labels
+from edgecount.training.student.material import Material
+from edgecount.training.student.mix import read_mix
 from edgecount.training.task import Setting, Task, TrainingData
 from edgecount.training.vlcounter import task as vlcounter
 
-TASKS: dict[str, tuple[Callable[[Any, Setting], Task], Mapping[str, Any]]] = {
-    "cltr": (cltr.CltrTask, cltr.PRESETS),
-    "vlcounter": (vlcounter.VLCounterTask, vlcounter.PRESETS),
-    "student": (labelled_task, student.PRESETS),
+PRESETS: dict[str, Mapping[str, Any]] = {
+    "cltr": cltr.PRESETS,
+    "vlcounter": vlcounter.PRESETS,
+    "student": student.PRESETS,
 }
-"""Per family, its task and its recipes by name."""
+"""Per family, its recipes by name."""
 
+_TASKS: dict[str, Callable[[Any, Setting], Task]] = {
+    "cltr": cltr.CltrTask,
+    "vlcounter": vlcounter.VLCounterTask,
+}
 _log = logging.getLogger(__name__)
 
 
@@ -64,50 +71,69 @@ def train(
     start = load_checkpoint(options.init) if options.init else None
     if start and start.family.name != family:
         raise UsageError(f"{options.init}: is a {start.family.name} model, not {family}")
-    # The others learn whichever classes the labels name.
-    only_class = PEOPLE if family == "cltr" else None
-    data = read_training_data(roots, options.backgrounds, only_class)
-    run_id = _run_id(recipe, data, options.seed, start.source.sha256 if start else "")
-    work = output.with_suffix(".resume") / run_id
+    data = _read(family, roots, options.backgrounds)
+    name = run_id(recipe, data, options.seed, start.source.sha256 if start else "")
+    work = output.with_suffix(".resume") / name
     if not work.exists() and any(work.parent.glob("*/state.pt")):
         _log.warning("%s: holds a run with other data or settings; starting anew", work.parent)
     work.mkdir(parents=True, exist_ok=True)
 
     with joined_processes() as process, only_run(output, work.parent, process.rank):
-        progress = SILENT if process.rank else progress
+        runner = Runner(process, options.seed, work, SILENT if process.rank else progress)
+        learnt, validated = data.pictures()
         if not process.rank:
-            sizes = (len({s.path for s in samples}) for samples in (data.train, data.validation))
-            _log.info("training on %d pictures, validating on %d", *sizes)
+            _log.info("training on %d pictures, validating on %d", len(learnt), len(validated))
         torch.manual_seed(options.seed)
-        task = TASKS[family][0](recipe, Setting(data, start, work, process.device, progress))
-        trainer = Trainer(task, process, options.seed, work / "state.pt")
-        history = trainer.run(progress, validate_first=bool(start) and task.schedule.start_competes)
-        if later := task.next_round():
-            trainer = Trainer(task := later, process, options.seed + 1, work / "later.pt")
-            history = history.followed_by(trainer.run(progress))
+        if isinstance(data, Material):
+            origin = cast(Student, start.network) if start else None
+            network, history = train_on_labels(recipe, data, origin, runner)
+            needs_hub = False
+        else:
+            setting = Setting(data, start, work, process.device, runner.progress)
+            task = _TASKS[family](recipe, setting)
+            history = _train_task(task, runner, bool(start))
+            network, needs_hub = task.network, task.needs_hub
     if process.rank:
         return None
 
-    assert history.best is not None
-    weights, best = task.finish(history.best_weights, history.best)
-    history.validations[history.best_step] = best
-    learnt = {s.path for s in data.train + (data.validation if history.unvalidated_steps else [])}
+    best = history.best
+    assert best is not None
+    if history.unvalidated_steps:
+        learnt |= validated
     step = history.best_step + history.unvalidated_steps
     description = Description(
         family=family,
-        config=msgspec.to_builtins(task.network.config),
+        config=msgspec.to_builtins(network.config),
         threshold=best.threshold,
-        needs_hub=task.needs_hub,
+        needs_hub=needs_hub,
         training={"preset": preset, "step": step, "validation": best.figures},
         trained_on=fingerprints.packed(learnt, start.description.trained_on if start else b""),
     )
-    save_checkpoint(output, description, weights, start.text_weights if start else {})
+    save_checkpoint(output, description, history.best_weights, start.text_weights if start else {})
     _plot(history, plot_path(output))
     shutil.rmtree(work)
     if not any(path.is_dir() for path in work.parent.iterdir()):
         (work.parent / "lock").unlink(missing_ok=True)
         with suppress(OSError):
             work.parent.rmdir()
+    return history
+
+
+def _read(family: str, roots: list[Path], backgrounds: Path | None) -> TrainingData | Material:
+    if any(root.suffix == ".toml" for root in roots):
+        if family != "student" or len(roots) > 1 or backgrounds:
+            raise UsageError("a mix is for a student, and names all data and backgrounds itself")
+        return read_mix(roots[0])
+    # The others learn whichever classes the labels name.
+    data = read_training_data(roots, backgrounds, PEOPLE if family == "cltr" else None)
+    return labelled_material(data) if family == "student" else data
+
+
+def _train_task(task: Task, runner: Runner, has_start: bool) -> History:
+    history = runner.run(task, validate_first=has_start and task.schedule.start_competes)
+    if history.best:
+        history.best_weights, best = task.finish(history.best_weights, history.best)
+        history.validations[history.best_step] = best
     return history
 
 
@@ -131,9 +157,9 @@ def plot_path(output: Path) -> Path:
 
 
 def _recipe(family: str, preset: str, options: TrainingOptions) -> Any:
-    if family not in TASKS:
-        raise UsageError(f"unknown family '{family}'; choose from {', '.join(TASKS)}")
-    presets = TASKS[family][1]
+    if family not in PRESETS:
+        raise UsageError(f"unknown family '{family}'; choose from {', '.join(PRESETS)}")
+    presets = PRESETS[family]
     if preset not in presets:
         raise UsageError(f"unknown preset '{preset}'; {family} has {', '.join(presets)}")
     schedule = presets[preset].schedule
@@ -148,13 +174,9 @@ def _recipe(family: str, preset: str, options: TrainingOptions) -> Any:
     return replace(presets[preset], schedule=schedule)
 
 
-def _run_id(recipe: Any, data: TrainingData, seed: int, start: str) -> str:
+def run_id(recipe: Any, data: TrainingData | Material, seed: int, start: str) -> str:
     """Names a run by all that decides its course, so that only the same run resumes it."""
-    digest = hashlib.sha256(repr((recipe, seed, start, data.backgrounds)).encode())
-    for sample in (*data.train, *data.validation):
-        digest.update(repr((sample.path.name, sample.name, sample.count)).encode())
-        digest.update(b"" if sample.points is None else sample.points.tobytes())
-    return digest.hexdigest()[:16]
+    return hashlib.sha256(repr((recipe, seed, start, data.digest())).encode()).hexdigest()[:16]
 
 
 def _plot(history: History, path: Path) -> None:

@@ -1,5 +1,6 @@
 """What the training loop needs from a family."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,18 @@ class TrainingData:
     def train(self) -> list[Sample]:
         return [sample for source in self.sources for sample in source]
 
+    def pictures(self) -> tuple[set[Path], set[Path]]:
+        """Those that are trained on, and those that validate."""
+        return {s.path for s in self.train}, {s.path for s in self.validation}
+
+    def digest(self) -> str:
+        """Of all in it that decides the course of a run."""
+        digest = hashlib.sha256(repr(self.backgrounds).encode())
+        for sample in (*self.train, *self.validation):
+            digest.update(repr((sample.path.name, sample.name, sample.count)).encode())
+            digest.update(b"" if sample.points is None else sample.points.tobytes())
+        return digest.hexdigest()
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -75,6 +88,8 @@ class ParameterGroup:
     parameters: list[nn.Parameter]
     rate_factor: float
     decays: bool = True
+    orthogonalised: bool = False
+    """Muon trains them, not Adam."""
 
 
 @dataclass(frozen=True)
@@ -119,10 +134,6 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def trained_weights(self) -> Weights:
         """What goes into the checkpoint, on the CPU."""
-
-    def next_round(self) -> "Task | None":
-        """Another task that goes on from the last step's weights, and whose result counts."""
-        return None
 
     def finish(self, weights: Weights, validation: Validation) -> tuple[Weights, Validation]:
         """A last adjustment of the best weights, with their validation after it."""

@@ -61,7 +61,7 @@ def test_a_stopped_run_resumes_and_its_student_counts_as_its_teacher(
     monkeypatch.delattr(Teacher, "_ask")
     outcome = edgecount(*command)
     assert outcome.status == 0 and "the latest 6 frames" in outcome.out, outcome
-    assert len(steps) == 16 and not list(tmp_path.glob("site.teacher/*.pt"))
+    assert len(steps) == 16 and not list(tmp_path.glob("site.teacher/**/*.pt"))
     export_bundle(output, tmp_path / "student", ExportOptions())
     with Counter("people") as teacher, Counter(tmp_path / "student") as student:
         expected, found = (
@@ -92,9 +92,10 @@ def test_every_view_puts_the_teachers_marks_back_on_their_objects(toy, tmp_path)
         teacher = Teacher(counter, ("blue", "red"), tmp_path)
         for views in range(1, len(VIEWS) + 1):
             answers = teacher.answers(path, views)
-            marks = answers.example.marks
-            assert np.average(marks[:, :2], 0, marks[:, 3]) == pytest.approx((20, 20), abs=CELL / 4)
-            assert answers.example.counts(2) == pytest.approx(answers.counts.mean(axis=0))
+            marks = answers.examples[0].marks
+            middle = np.average(marks.places, 0, marks.weights)
+            assert middle == pytest.approx((20, 20), abs=CELL / 4)
+            assert marks.counts(2) == pytest.approx(answers.counts.mean(axis=0))
     assert answers.counts[[0, 2]] == pytest.approx(np.array([[0, 3], [0, 3]]), abs=1e-3)
 
 
@@ -105,8 +106,8 @@ def test_the_marks_of_one_large_object_add_up_to_one(sigma):
     density = gaussian_filter(density, sigma)
     about = {"class_name": "a", "backend": "", "precision": ""}
     marks = _marks(Result(1, make_density=density.copy, width=1920, height=1080, **about), 0)
-    assert marks[:, 3].sum() == pytest.approx(1, abs=0.02)
-    assert np.average(marks[:, :2], 0, marks[:, 3]) == pytest.approx((962, 542), abs=2)
+    assert marks.weights.sum() == pytest.approx(1, abs=0.02)
+    assert np.average(marks.places, 0, marks.weights) == pytest.approx((962, 542), abs=2)
 
 
 @pytest.mark.parametrize(("scale", "rows"), [(1, 1080), (0.5, 540), (1.4, 1152)])

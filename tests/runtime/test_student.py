@@ -21,8 +21,8 @@ from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.errors import PictureError, UnknownClassError
 from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.predictor import Predictor
-from edgecount.training.student.crops import Crop
-from edgecount.training.student.examples import marks_of
+from edgecount.training.student.marks import Marks
+from edgecount.training.student.targets import density_of
 from harness.clips import write_clip, write_site
 from tests.support import (
     PORTABLE_OPERATORS,
@@ -45,7 +45,7 @@ def decoded(density, scale=1.0):
 @pytest.mark.parametrize("scale", [1, 0.5])
 def test_points_come_back_where_training_put_them(scale):
     true = np.array([(30.0, 20.0), (61.3, 98.6), (100.5, 41.2)])
-    density = Crop(np.zeros((128, 128, 3)), marks_of(true, 0)).density(1)[0]
+    density = density_of(Marks.at(true), 32)
     found = decoded(density, scale)
     assert found.count == pytest.approx(3, abs=1e-4)
     # The first lies between two cells, which are equally high.

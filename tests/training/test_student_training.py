@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 
 from edgecount import Counter
 from edgecount.labels.samples import Sample, with_points
@@ -10,25 +11,25 @@ from edgecount.models.checkpoint import load_checkpoint
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import DataError
 from edgecount.training.student.crops import Augmentation, CropSource
-from edgecount.training.student.examples import (
-    Example,
-    labelled_classes,
-    labelled_examples,
-    marks_of,
-)
-from edgecount.training.student.task import new_student
+from edgecount.training.student.examples import Example, Source, labelled_classes, labelled_examples
+from edgecount.training.student.marks import Marks
+from edgecount.training.student.start import new_student
+from edgecount.training.student.targets import crop_targets
 
 
-@pytest.mark.parametrize("height", [None, 300])
-def test_a_crops_marks_stay_on_their_objects(dotted, height):
+@pytest.mark.parametrize(("height", "turned"), [(None, 0), (300, 0), (None, 1)])
+def test_a_crops_marks_stay_on_their_objects(dotted, height, turned):
     path, points = dotted
     settings = Augmentation(far=0.5, far_scale=1.6, colour=0, soften=0)
-    source = CropSource([[Example(path, marks_of(points, 1))]], [], settings, [height])
+    examples = [Example(path, Marks.at(points, 1), outlines=np.c_[points - 6, points + 6])]
+    source = CropSource([Source(examples, turned=turned)], [], settings, [height])
     for seed in range(20):
         crop = source.draw(np.random.default_rng(seed))
-        x, y = crop.marks[:, :2].astype(int).T
+        x, y = crop.marks.places.astype(int).T
         assert len(x) > 3 and crop.pixels[y, x].min() > 200
-        assert crop.density(2).sum(axis=(1, 2)) == pytest.approx([0, len(x)], abs=1e-3)
+        assert crop.covered[y // 4, x // 4].all() and crop.covered.mean() < 0.2
+        sums = [crop_targets(crop, number, None, None).density.sum() for number in (0, 1)]
+        assert sums == pytest.approx([0, len(x)], abs=1e-3)
 
 
 def test_the_labels_name_the_classes():
@@ -43,8 +44,9 @@ def test_the_labels_name_the_classes():
 
 def test_a_new_student_keeps_the_classes_that_its_start_knows():
     start, pixels = load_checkpoint("people").network, torch.randn(1, 3, 65, 65)
-    logits = new_student(("cars", "people"), None, start).eval()(pixels)
-    assert torch.allclose(logits[:, 1], start(pixels)[:, 0], atol=1e-4)
+    config = replace(start.config, classes=("cars", "people"), finds_objects=True)
+    logits = new_student(config, start).eval()(pixels).density
+    assert torch.allclose(logits[:, 1], start(pixels).density[:, 0], atol=1e-4)
     assert not torch.allclose(logits[:, 0], logits[:, 1], atol=1)
 
 

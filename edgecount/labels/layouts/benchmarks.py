@@ -111,8 +111,8 @@ def read_nwpu(root: Path) -> Splits:
         with reading(labels):
             heads = with_points(_picture(pictures, stem, root), PEOPLE, entry["points"])
             boxes = with_boxes(heads.path, PEOPLE, entry.get("boxes", []))
-        radii = boxes.radii if boxes.count == heads.count else None
-        return Sample(heads.path, PEOPLE, heads.count, heads.points, radii)
+        corners = boxes.boxes if boxes.count == heads.count else None
+        return Sample(heads.path, PEOPLE, heads.count, heads.points, corners)
 
     return {
         listing.stem: [sample(line.split()[0]) for line in read_lines(listing)]

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -17,6 +17,8 @@ from edgecount.runtime.images import find_pictures, upright_size
 
 _log = logging.getLogger(__name__)
 _SPLITS = ("train", "val", "test")
+# COCO's key points of a person. The first five are the nose, the eyes and the ears.
+_POSE_SHAPE, _FACE_POINTS = (17, 3), 5
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,10 @@ def _labels_of(picture: Path, root: Path) -> Path:
 
 
 def _samples(picture: Path, labels: Path, description: _Description) -> list[Sample]:
-    boxes, size = defaultdict(list), upright_size(picture)
+    size = upright_size(picture)
+    boxes = defaultdict(list)
+    heads = defaultdict(list)
+    has_poses = description.settings.get("kpt_shape") == list(map(str, _POSE_SHAPE))
     # By YOLO's convention, a picture without a label file shows nothing.
     for line in read_lines(labels) if labels.exists() else []:
         with reading(labels):
@@ -74,7 +79,19 @@ def _samples(picture: Path, labels: Path, description: _Description) -> list[Sam
             # In a data set of poses, key points follow the box.
             box = _box(values[:4] if "kpt_shape" in description.settings else values)
             boxes[name].append(box * size)
-    return box_samples(picture, boxes)
+            if has_poses:
+                heads[name].append(_head(values[4:]) * size)
+    return [
+        replace(sample, heads=np.array(heads[sample.name])) if sample.name in heads else sample
+        for sample in box_samples(picture, boxes)
+    ]
+
+
+def _head(pose: list[float]) -> Any:
+    """(x, y): the middle of the face's marked key points, or NaN. Each is x, y and visibility."""
+    face = np.reshape(pose[: 3 * _FACE_POINTS], (-1, 3))
+    marked = face[face[:, 2] > 0, :2]
+    return marked.mean(axis=0) if len(marked) else np.full(2, np.nan)
 
 
 def _box(values: list[float]) -> Any:

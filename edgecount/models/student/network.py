@@ -1,6 +1,7 @@
-"""The student: the first stages of MobileNetV4, and a top-down neck to a density map."""
+"""The student: the first stages of MobileNetV4, and a top-down neck to maps of the objects."""
 
-from typing import Annotated, Any, Literal
+import math
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from torch import Tensor, nn
@@ -11,10 +12,9 @@ from edgecount.runtime.families.base import Pipeline
 
 _STAGE_WIDTHS = (64, 96, 128)
 """At strides 8, 16 and 32."""
-# More would see further than the pipeline's windows overlap.
-_COARSE_BLOCKS = 3
 # At first every cell holds about as much as in an average street scene.
 _FIRST_LOGIT = -6.0
+_USUAL_SIZE_PX = 16
 
 
 class StudentConfig(msgspec.Struct, frozen=True):
@@ -24,6 +24,29 @@ class StudentConfig(msgspec.Struct, frozen=True):
     """Of the neck."""
     working_height: Annotated[int, msgspec.Meta(gt=0)] | None = None
     """A site's student scales every frame to this many rows."""
+    coarse_blocks: Literal[3, 6] = 3
+    """At stride 32."""
+    finds_objects: bool = False
+    """It gives scores and sizes besides the density."""
+
+
+class Maps(NamedTuple):
+    """Each is (batch, classes, rows / 4, columns / 4)."""
+
+    density: Tensor
+    """Logits, whose sigmoid is objects per cell."""
+    scores: Tensor | None = None
+    """Logits. At a local peak, the sigmoid is the chance that an object is there."""
+    log_sizes: Tensor | None = None
+    """The natural logarithm of an object's size in pixels."""
+
+    def as_outputs(self) -> dict[str, Tensor]:
+        """As the deployed graph gives them."""
+        outputs = {"density": self.density.float().sigmoid()}
+        if self.scores is not None and self.log_sizes is not None:
+            outputs["scores"] = self.scores.float().sigmoid()
+            outputs["log_sizes"] = self.log_sizes.float()
+        return outputs
 
 
 class Student(nn.Module):
@@ -35,7 +58,7 @@ class Student(nn.Module):
         self.config = config
         whole: Any = timm.create_model(config.backbone)
         whole.conv_stem.padding = (0, 0)
-        stages = [*whole.blocks[:3], whole.blocks[3][:_COARSE_BLOCKS]]
+        stages = [*whole.blocks[:3], whole.blocks[3][: config.coarse_blocks]]
         self.backbone: Any = nn.ModuleDict(
             {"conv_stem": whole.conv_stem, "bn1": whole.bn1, "blocks": nn.Sequential(*stages)}
         )
@@ -43,23 +66,39 @@ class Student(nn.Module):
         self.from_coarse = _convolution(coarse, middle, 1)
         self.from_middle = _convolution(middle, fine, 3)
         self.from_fine = _convolution(fine, config.width, 3)
-        self.output = nn.Conv2d(config.width, 4 * len(config.classes), 1)
-        nn.init.normal_(self.output.weight, std=0.01)
-        assert self.output.bias is not None
-        nn.init.constant_(self.output.bias, _FIRST_LOGIT)
+        self.output = _head(config, _FIRST_LOGIT)
+        if config.finds_objects:
+            self.scores = _head(config, _FIRST_LOGIT)
+            self.sizes = _head(config, math.log(_USUAL_SIZE_PX))
 
-    def features(self, pixels: Tensor) -> Tensor:
-        """From what `network_input` gives to (batch, width, rows / 8, columns / 8)."""
+    def knows(self, classes: tuple[str, ...]) -> bool:
+        return set(classes) <= set(self.config.classes)
+
+    def edges(self, pixels: Tensor) -> Tensor:
+        """From what `network_input` gives to (batch, 32, rows / 4, columns / 4)."""
         backbone = self.backbone
-        fine = backbone.blocks[1](backbone.blocks[0](backbone.bn1(backbone.conv_stem(pixels))))
-        middle = backbone.blocks[2](fine)
-        x = self.from_coarse(backbone.blocks[3](middle))
+        return backbone.blocks[0](backbone.bn1(backbone.conv_stem(pixels)))
+
+    def features(self, edges: Tensor) -> Tensor:
+        """(batch, width, rows / 8, columns / 8)."""
+        blocks = self.backbone.blocks
+        fine = blocks[1](edges)
+        middle = blocks[2](fine)
+        x = self.from_coarse(blocks[3](middle))
         x = self.from_middle(middle + F.interpolate(x, scale_factor=2))
         return self.from_fine(fine + F.interpolate(x, scale_factor=2))
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        """Logits (batch, classes, rows / 4, columns / 4), whose sigmoid is objects per cell."""
-        return to_cells(self.output(self.features(pixels)))
+    def heads(self) -> list[nn.Conv2d]:
+        """In the order of `Maps`."""
+        if self.config.finds_objects:
+            return [self.output, self.scores, self.sizes]
+        return [self.output]
+
+    def maps(self, features: Tensor) -> Maps:
+        return Maps(*(to_cells(head(features)) for head in self.heads()))
+
+    def forward(self, pixels: Tensor) -> Maps:
+        return self.maps(self.features(self.edges(pixels)))
 
 
 def network_input(tiles: Tensor, pipeline: Pipeline) -> Tensor:
@@ -78,3 +117,11 @@ def to_cells(logits: Tensor) -> Tensor:
 def _convolution(channels_in: int, channels_out: int, kernel: int) -> nn.Sequential:
     convolution = nn.Conv2d(channels_in, channels_out, kernel, padding=kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(channels_out), nn.ReLU())
+
+
+def _head(config: StudentConfig, first_value: float) -> nn.Conv2d:
+    head = nn.Conv2d(config.width, 4 * len(config.classes), 1)
+    nn.init.normal_(head.weight, std=0.01)
+    assert head.bias is not None
+    nn.init.constant_(head.bias, first_value)
+    return head

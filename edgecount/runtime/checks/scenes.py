@@ -6,6 +6,11 @@ from PIL import Image, ImageDraw, ImageFilter
 
 def generated_scene(size: tuple[int, int], seed: int) -> Image.Image:
     """An RGB picture of (width, height) pixels. Scenes differ in colours, sizes and crowding."""
+    return scene_with_heads(size, seed)[0]
+
+
+def scene_with_heads(size: tuple[int, int], seed: int) -> tuple[Image.Image, np.ndarray]:
+    """The picture, and (figures, 3): each head's x, y and radius in pixels."""
     random = np.random.default_rng(seed)
     ground = random.integers(70, 200) + random.normal(0, 20, (3, 4, 3))
     image = Image.fromarray(ground.clip(0, 255).astype(np.uint8)).resize(size)
@@ -16,12 +21,13 @@ def generated_scene(size: tuple[int, int], seed: int) -> Image.Image:
     for x, y in random.uniform(0, size, (round(area / radius**2 * random.uniform(0.02, 0.05)), 2)):
         _ball(pen, x, y, radius, colour)
     places = random.uniform(0, size, (round(area * random.uniform(1e-4, 4e-4)), 2))
-    for x, y in places[np.argsort(places[:, 1])]:
-        _figure(pen, x, y, 4 + 5 * y / size[1], _rgb(random.integers(0, 256, 3)))
+    places = places[np.argsort(places[:, 1])]
+    heads = np.c_[places, 4 + 5 * places[:, 1] / size[1]]
+    for x, y, head in heads:
+        _figure(pen, x, y, head, _rgb(random.integers(0, 256, 3)))
     pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(0.7)))
-    return Image.fromarray(
-        (pixels + random.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8)
-    )
+    noisy = pixels + random.normal(0, 3, pixels.shape)
+    return Image.fromarray(noisy.clip(0, 255).astype(np.uint8)), heads
 
 
 def _ball(pen: ImageDraw.ImageDraw, x: float, y: float, radius: float, colour: np.ndarray) -> None:

@@ -84,14 +84,11 @@ class Pipeline(
     tolerances: ClassVar[dict[str, dict[str, float]]]
     """Per precision, the largest value allowed for each quantity of `differences`."""
     gives: ClassVar[tuple[Literal["points", "density"], ...]]
-    """A density's sum is the count, and `calibrate` fits a factor on it for each class."""
     default_batch: ClassVar[int]
     tiling_shortcuts: ClassVar[tuple[dict[str, int | float], ...]] = ()
     """Cheaper tilings that `--max-drift` may try."""
     empty_outputs: ClassVar[dict[str, float]] = {}
     """The value that means "nothing here", for the outputs where that is not 0."""
-    reach: ClassVar[int] = 0
-    """Where tiles may have any size: no output depends on a pixel that is further away."""
 
     tile: int = 256
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
@@ -102,6 +99,16 @@ class Pipeline(
     @property
     def family(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def reach(self) -> int:
+        """Where tiles may have any size: no output depends on a pixel that is further away."""
+        return 0
+
+    @property
+    def sums_density(self) -> bool:
+        """Whether that is the count, on which `calibrate` then fits a factor for each class."""
+        return "density" in self.gives
 
     @property
     def fixed_classes(self) -> tuple[str, ...]:

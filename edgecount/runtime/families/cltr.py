@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import (
     Overrides,
     Pipeline,
@@ -27,6 +26,7 @@ from edgecount.runtime.families.base import (
     take_rows,
 )
 from edgecount.runtime.families.scaling import ScaledPipeline, times
+from edgecount.runtime.families.thresholds import checked_threshold, with_thresholds
 from edgecount.runtime.images import Pixels, as_image, size_of
 from edgecount.runtime.polygons import Box
 from edgecount.runtime.results import Found
@@ -36,7 +36,6 @@ AUTHORS_THRESHOLD = 0.35
 
 _FULL_SHARE = 0.95
 _MOST_DOUBLINGS = 2
-_SITE_THRESHOLDS = np.arange(0.15, 0.65, 0.01).round(2).tolist()
 
 
 class CltrPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="cltr"):
@@ -61,17 +60,12 @@ class CltrPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="cltr"):
         return ("people",)
 
     def adjusted(self, overrides: Overrides) -> "CltrPipeline":
-        if (threshold := overrides.threshold) is not None and not 0 < threshold < 1:
-            raise UsageError(f"the threshold must be between 0 and 1, not {threshold}")
+        threshold = checked_threshold(overrides.threshold, self.threshold)
         scaled = super().adjusted(dataclasses.replace(overrides, threshold=None))
-        return msgspec.structs.replace(scaled, threshold=float(threshold or self.threshold))
+        return msgspec.structs.replace(scaled, threshold=threshold)
 
     def site_settings(self, longest_side: int) -> list[list[Settings]]:
-        thresholds = dict.fromkeys((self.threshold, *_SITE_THRESHOLDS))
-        return [
-            [{"threshold": threshold, **scale} for threshold in thresholds]
-            for (scale,) in super().site_settings(longest_side)
-        ]
+        return with_thresholds(super().site_settings(longest_side), self.threshold)
 
     def true_count(self, points: NDArray[Any], size: tuple[int, int]) -> int | None:
         """The authors sum a map of the resized picture, on which most of them lose repeats."""

@@ -28,13 +28,12 @@ CELL = 4
 STEP = 32
 """The network's largest stride."""
 PADDING_GREY = 114
-REACH = 448
-"""No cell depends on a pixel that is further away than this, so windows leave no seams."""
+MAP_AXES = (-2, -1)
 
 _MOST_WINDOWS = 36
 _USUAL_FRAME = (1920, 1080)
 _ONE_OBJECT_L2 = 0.35
-_MAP = (-2, -1)
+_FEW_OBJECTS = 10
 
 
 class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
@@ -45,12 +44,17 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
     }
     gives: ClassVar = ("points", "density")
     default_batch: ClassVar = 1
-    reach: ClassVar = REACH
 
     tile: int = 2048
     classes: tuple[str, ...] = ("people",)
     working_height: Annotated[int, msgspec.Meta(gt=0)] | None = None
     """A site's student scales every frame to this many rows, before `max_side` and `scale`."""
+    reach_px: Annotated[int, msgspec.Meta(gt=0, multiple_of=STEP)] = 448
+    """How far the network sees. Windows overlap by twice this, so they leave no seams."""
+
+    @property
+    def reach(self) -> int:
+        return self.reach_px
 
     @property
     def fixed_classes(self) -> tuple[str, ...]:
@@ -83,7 +87,7 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
     def decode(
         self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
     ) -> Found:
-        density = _joined(outputs["density"][:, slot], tiles)
+        density = self.joined(outputs["density"][:, slot], tiles)
         count = float(density.sum(dtype=np.float64))
         points = highest_peaks(density, round(count))
         points[:, :2] *= CELL * np.divide(tiles.original_size, tiles.resized_size)
@@ -94,31 +98,39 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
         return {"density": np.ones_like(outputs["density"])}
 
     def differences(self, expected: Tensors, actual: Tensors) -> dict[str, float]:
+        return self.density_differences(expected, actual)
+
+    def density_differences(self, expected: Tensors, actual: Tensors) -> dict[str, float]:
         maps = expected["density"], actual["density"]
-        sizes = np.maximum(np.linalg.norm(maps[0], axis=_MAP), _ONE_OBJECT_L2)
+        wanted, given = (each.sum(MAP_AXES, np.float64) for each in maps)
         return {
-            "density_l2": float((np.linalg.norm(maps[1] - maps[0], axis=_MAP) / sizes).max()),
-            **self.count_differences(*(each.sum(_MAP, np.float64) for each in maps)),
+            "density_l2": relative_l2(*maps, floor=_ONE_OBJECT_L2),
+            **count_differences(wanted, given, floor=_FEW_OBJECTS),
         }
 
     def count_differences(self, expected: Any, actual: Any) -> dict[str, float]:
-        return count_differences(expected, actual, floor=10)
+        return count_differences(expected, actual, floor=_FEW_OBJECTS)
+
+    def joined(self, windows: Map, tiles: Tiles) -> Map:
+        """One map without the padding. Each window gives way to the next where that sees enough."""
+        columns, rows = (math.ceil(side / CELL) for side in tiles.resized_size)
+        whole = np.empty((rows, columns), np.float32)
+        for window, (x, y) in zip(windows, tiles.origins // CELL, strict=True):
+            left, top = (self.reach // CELL if start else 0 for start in (x, y))
+            part = window[top : rows - y, left : columns - x]
+            whole[y + top :, x + left :][: part.shape[0], : part.shape[1]] = part
+        return whole
 
     def _starts(self, side: int) -> list[int]:
         last = max(_padded(side) - self.tile, 0)
-        return [*range(0, last, self.tile - 2 * REACH), last]
+        return [*range(0, last, max(self.tile - 2 * self.reach, STEP)), last]
+
+
+def relative_l2(expected: Map, actual: Map, floor: float) -> float:
+    """The worst map's error, as a share of its own length or of `floor` if that is larger."""
+    lengths = np.maximum(np.linalg.norm(expected, axis=MAP_AXES), floor)
+    return float((np.linalg.norm(actual - expected, axis=MAP_AXES) / lengths).max())
 
 
 def _padded(side: int) -> int:
     return side + -side % STEP
-
-
-def _joined(windows: Map, tiles: Tiles) -> Map:
-    """One map without the padding. Each window gives way to the next where that sees enough."""
-    columns, rows = (math.ceil(side / CELL) for side in tiles.resized_size)
-    density = np.empty((rows, columns), np.float32)
-    for window, (x, y) in zip(windows, tiles.origins // CELL, strict=True):
-        left, top = (REACH // CELL if start else 0 for start in (x, y))
-        part = window[top : rows - y, left : columns - x]
-        density[y + top :, x + left :][: part.shape[0], : part.shape[1]] = part
-    return density

@@ -1,4 +1,4 @@
-"""Drawing augmented crops with their density targets."""
+"""Drawing augmented crops with their marks."""
 
 import math
 from collections.abc import Sequence
@@ -7,26 +7,31 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
-from scipy.ndimage import gaussian_filter
+from PIL import Image, ImageDraw, ImageOps
 
 from edgecount.runtime.families.student import CELL, PADDING_GREY, STEP
 from edgecount.runtime.images import read_picture
+from edgecount.runtime.peaks import Map
 from edgecount.training.augment import (
     Oval,
     Random,
     empty_picture,
+    poor_light,
     spotted_picture,
     vary_light,
     vary_look,
 )
-from edgecount.training.student.examples import Example, Marks
+from edgecount.training.student.examples import Example, Source
+from edgecount.training.student.marks import Floats, Marks, transformed
 
-_FIRST_SOURCE_SHARE = 2 / 3
 _CLOSE_UP_SCALES = (1.5, 3.5)
-_BLUR_PX, _BLUR_PER_RADIUS = 3.0, 0.15
-_PIXELS_KEPT = 600_000_000
-_FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
+_PIXELS_KEPT = 900_000_000
+# A larger source's pictures are each drawn too seldom to be worth the memory.
+_MOST_PICTURES_KEPT = 1500
+_UNIT_SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], np.float64)
+_GREY = (PADDING_GREY,) * 3
+# Mostly the one that counting uses, which is also the quickest.
+_FILTERS = (Image.Resampling.BILINEAR, Image.Resampling.BILINEAR, Image.Resampling.BICUBIC)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Augmentation:
     soften: float = 0.1
     grey: float = 0.0
     light: float = 0.0
+    poor_light: float = 0.0
     recolour: float = 0.0
     """Swap the colour channels, where colour says nothing about the class."""
     aim_at_mark: float = 0.5
@@ -61,46 +67,50 @@ class Augmentation:
             image = Image.merge("RGB", [image.getchannel(int(n)) for n in random.permutation(3)])
         if self.light and random.random() < self.light:
             image = vary_light(random, image)
+        if self.poor_light and random.random() < self.poor_light:
+            image = poor_light(random, image)
         return vary_look(random, image, self.colour, self.soften, self.grey)
 
 
 @dataclass(frozen=True)
 class Crop:
+    """Its maps are (side / 4, side / 4), from 0 to 1."""
+
     pixels: NDArray[np.uint8]
     """(side, side, 3) RGB."""
     marks: Marks
-    blur_px: float = _BLUR_PX
+    trust: Map
+    """The weight of the loss where there is no mark."""
+    covered: Map
+    """1 inside the objects' outlines, and NaN where those are not known."""
+    unlabelled: tuple[int, ...] = ()
 
-    def density(self, classes: int) -> NDArray[np.float32]:
-        """(classes, side / 4, side / 4), in objects per cell."""
-        side = len(self.pixels) // CELL
-        density = np.zeros(classes * side**2, np.float32)
-        places, numbers = self.marks[:, :2] / CELL - 0.5, self.marks[:, 2].astype(int)
-        for corner in np.ndindex(2, 2):
-            cells = np.floor(places) + corner
-            shares = (1 - np.abs(cells - places)).prod(axis=1)
-            columns, rows = cells.clip(0, side - 1).astype(int).T
-            indices = (numbers * side + rows) * side + columns
-            density += np.bincount(indices, shares * self.marks[:, 3], len(density))
-        return gaussian_filter(
-            density.reshape(classes, side, side), self.blur_px / CELL, axes=(1, 2)
-        )
+    @classmethod
+    def of_nothing(cls, pixels: NDArray[np.uint8]) -> "Crop":
+        covered = np.zeros((len(pixels) // CELL,) * 2, np.float32)
+        return cls(pixels, Marks.at([]), covered + 1, covered)
 
 
 class CropSource:
     def __init__(
         self,
-        sources: list[list[Example]],
+        sources: list[Source],
         backgrounds: list[Path],
         augmentation: Augmentation,
         heights: Sequence[int | None],
     ) -> None:
-        """Two crops in three come from the first source; the others share the rest equally.
-
-        Each crop's picture is first scaled to one of `heights`; None leaves it as it is.
-        """
-        self._sources, self._settings, self._heights = sources, augmentation, heights
-        self._backgrounds = [Example(path, np.zeros((0, 4))) for path in backgrounds]
+        """Each crop's picture is first scaled to one of `heights`; None leaves it as it is."""
+        self._sources = sources
+        self._shares = np.array([source.share for source in sources])
+        self._settings = augmentation
+        self._heights = heights
+        self._backgrounds = Source([Example(path) for path in backgrounds])
+        self._worth_keeping = {
+            example.path
+            for source in (*sources, self._backgrounds)
+            if len(source.examples) <= _MOST_PICTURES_KEPT
+            for example in source.examples
+        }
         self._kept: dict[Path, Image.Image] = {}
         self._room = _PIXELS_KEPT
 
@@ -119,104 +129,164 @@ class CropSource:
         return np.pad(pixels, ((top, bottom), (left, right), (0, 0)), constant_values=PADDING_GREY)
 
     def draw(self, random: Random) -> Crop:
-        if random.random() < self._settings.empty:
+        settings = self._settings
+        if random.random() < settings.empty:
             return self.draw_empty(random)
-        source, *others = self._sources
-        if self._settings.close_up and random.random() < self._settings.close_up:
-            return self._draw_close_up(random, source[random.integers(len(source))])
-        if others and random.random() > _FIRST_SOURCE_SHARE:
-            source = others[random.integers(len(others))]
-        crop = self._cut(random, source[random.integers(len(source))])
-        if random.random() < self._settings.mix:
+        if random.random() < settings.close_up:
+            return self._draw_close_up(random)
+        source = self._sources[random.choice(len(self._sources), p=_odds(self._shares))]
+        crop = self._cut(random, source)
+        if random.random() < settings.mix:
             crop = _mixed(random, crop, self.draw_empty(random))
         return crop
 
-    def _draw_close_up(self, random: Random, example: Example) -> Crop:
-        # What is low in the picture is near the camera.
-        nearness = example.marks[:, 3] * (1 + example.marks[:, 1].clip(0)) ** 6
-        scale = math.exp(random.uniform(*np.log(_CLOSE_UP_SCALES)))
-        crop = self._cut(random, example, scale, nearness)
+    def _draw_close_up(self, random: Random) -> Crop:
+        crop = self._cut(random, self._sources[0], is_close_up=True)
         if len(crop.marks) and random.random() < 0.5:
             return _mixed(random, crop, self.draw_empty(random), keeps_oval=True)
         return crop
 
     def draw_empty(self, random: Random) -> Crop:
         kind, side = random.random(), self._settings.side
-        if self._backgrounds and kind < 0.88:
-            crop = self._cut(random, self._backgrounds[random.integers(len(self._backgrounds))])
+        if self._backgrounds.examples and kind < 0.88:
+            pixels = self._cut(random, self._backgrounds).pixels
             turns = int(random.integers(4)) * (random.random() < 0.5)
-            return replace(crop, pixels=np.rot90(crop.pixels, turns))
+            return Crop.of_nothing(np.rot90(pixels, turns))
         picture = spotted_picture(random, side) if kind > 0.94 else empty_picture(random, side, [])
-        return Crop(np.asarray(picture), np.zeros((0, 4)))
+        return Crop.of_nothing(np.asarray(picture))
 
     def _read(self, path: Path) -> Image.Image:
         """Decoding takes longer than a crop's share of a step, so the first pictures are kept."""
         if (image := self._kept.get(path)) is None:
             image = read_picture(path)
-            self._room -= math.prod(image.size)
-            if self._room > 0:
+            if self._room > 0 and path in self._worth_keeping:
+                self._room -= math.prod(image.size)
                 self._kept[path] = image
         return image
 
-    def _cut(
-        self, random: Random, example: Example, scale: float = 0, odds: Marks | None = None
-    ) -> Crop:
-        """With `odds`, one for each mark, the crop always holds a mark that is drawn by them."""
-        settings, image = self._settings, self._read(example.path)
-        scale = scale or self._scale(random, example, image.height)
-        stretch = math.exp(random.uniform(-0.06, 0.06))
-        size = np.maximum(np.multiply(image.size, (scale * stretch, scale / stretch)), 1).astype(
-            int
-        )
-        factor, marks = size / image.size, example.marks.copy()
-        marks[:, :2] *= factor
-        start = self._place(random, size, marks, odds)
-        end = np.minimum(start + settings.side, size)
-        box = np.minimum([*start / factor, *end / factor], image.size * 2)
-        part = image.resize(tuple(end - start), _FILTERS[random.integers(3)], tuple(box))
-        marks[:, :2] -= start
-        marks = marks[((marks[:, :2] >= 0) & (marks[:, :2] < part.size)).all(axis=1)]
-        if random.random() < 0.5:
-            part, marks[:, 0] = ImageOps.mirror(part), part.width - marks[:, 0]
-        part = settings.vary(random, part)
-        pixels = np.full((settings.side, settings.side, 3), PADDING_GREY, np.uint8)
-        pixels[: part.height, : part.width] = np.asarray(part)
-        blur = max(_BLUR_PX * max(scale, 1) ** 0.7, _BLUR_PER_RADIUS * example.radius * scale)
-        return Crop(pixels, marks, blur)
+    def _cut(self, random: Random, source: Source, is_close_up: bool = False) -> Crop:
+        side = self._settings.side
+        example = source.examples[random.integers(len(source.examples))]
+        image = self._read(example.path)
+        if is_close_up:
+            scale = _log_uniform(random, *_CLOSE_UP_SCALES)
+        else:
+            scale = self._scale(random, source, example, image.height)
+        stretch = math.sqrt(_log_uniform(random, *source.stretch))
+        size = np.multiply(image.size, (scale * stretch, scale / stretch)).astype(int).clip(1)
+        factors = size / image.size
+        start = self._place(random, size, example.marks, factors, is_close_up)
+        angle = random.uniform(0, 2 * math.pi) if random.random() < source.turned else 0
+        part, matrix = _window(random, image, size, start, side, angle)
+        pixels = np.full((side, side, 3), PADDING_GREY, np.uint8)
+        pixels[: part.height, : part.width] = np.asarray(self._settings.vary(random, part))
 
-    def _scale(self, random: Random, example: Example, height: int) -> float:
-        settings, usual = (
-            self._settings,
-            (self._heights[int(random.integers(len(self._heights)))] or height) / height,
-        )
+        marks = example.marks.moved(matrix)
+        marks = marks[((marks.places >= 0) & (marks.places < part.size)).all(axis=1)]
+        covered = _filled(example.outlines, matrix, side)
+        trust = example.background_weight * (1 - _filled(example.ignored, matrix, side))
+        if example.outlines is None:
+            covered[:] = np.nan
+        return Crop(pixels, marks, trust, covered, example.unlabelled)
+
+    def _scale(self, random: Random, source: Source, example: Example, height: int) -> float:
+        settings = self._settings
+        usual = (self._heights[int(random.integers(len(self._heights)))] or height) / height
         reach = settings.far_scale if random.random() < settings.far else settings.near_scale
-        least = min(max(1 / reach, settings.least_spacing_px / (example.spacing * usual)), 1)
-        return usual * math.exp(random.uniform(math.log(least), math.log(reach)))
+        least, most = source.scales or (1 / reach, reach)
+        least = max(least, min(settings.least_spacing_px / (example.spacing * usual), 1, most))
+        return usual * _log_uniform(random, least, most)
 
     def _place(
-        self, random: Random, size: NDArray[np.int64], marks: Marks, odds: Marks | None
+        self,
+        random: Random,
+        size: NDArray[np.int64],
+        marks: Marks,
+        factors: Floats,
+        is_close_up: bool,
     ) -> NDArray[np.int64]:
-        """The crop's top left corner (x, y)."""
+        """The crop's top left corner (x, y), in the picture scaled by `factors` to `size`."""
         side = self._settings.side
         last = np.maximum(size - side, 0)
-        if len(marks) and (odds is not None or random.random() < self._settings.aim_at_mark):
-            odds = marks[:, 3] if odds is None else odds
-            aim = random.choice(len(marks), p=odds / odds.sum())
-            origin = marks[aim, :2] - random.uniform(0, side, 2)
+        if len(marks) and (is_close_up or random.random() < self._settings.aim_at_mark):
+            # What is low in the picture is near the camera.
+            nearness = (1 + marks.places[:, 1].clip(0)) ** 6 if is_close_up else 1
+            aim = random.choice(len(marks), p=_odds(marks.weights * nearness))
+            origin = marks.places[aim] * factors - random.uniform(0, side, 2)
         else:
             # Overshooting and clipping gives the edges their share.
             origin = random.uniform(-side / 4, last + side / 4)
         return origin.clip(0, last).astype(np.int64)
 
 
+def _window(
+    random: Random,
+    image: Image.Image,
+    size: NDArray[np.int64],
+    start: NDArray[np.int64],
+    side: int,
+    angle: float,
+) -> tuple[Image.Image, Floats]:
+    """A square of the picture scaled to `size`, turned about its middle and perhaps mirrored.
+
+    It is smaller where the picture ends. The affine map (2, 3) leads from the picture to it.
+    """
+    factors = size / image.size
+    extent = np.minimum(side, size - start)
+    cosine, sine = math.cos(angle), math.sin(angle)
+    margin = math.ceil(side * (abs(cosine) + abs(sine) - 1) / 2)
+    first = np.maximum(start - margin, 0)
+    end = np.minimum(start + extent + margin, size)
+    box = np.minimum([*first / factors, *end / factors], image.size * 2)
+    part = image.resize(tuple(end - first), _FILTERS[random.integers(len(_FILTERS))], tuple(box))
+
+    turn = np.array([(cosine, -sine), (sine, cosine)])
+    middle = start + extent / 2
+    matrix = np.c_[turn * factors, extent / 2 - turn @ middle]
+    if angle:
+        back = np.c_[turn.T, middle - first - turn.T @ extent / 2].ravel().tolist()
+        bilinear = Image.Resampling.BILINEAR
+        part = part.transform(tuple(extent), Image.Transform.AFFINE, back, bilinear, 1, _GREY)
+    if random.random() < 0.5:
+        part = ImageOps.mirror(part)
+        matrix[0] = (0, 0, part.width) - matrix[0]
+    return part, matrix
+
+
+def _filled(boxes: Floats | None, matrix: Floats, side: int) -> Map:
+    """1 in the crop's cells that lie in these boxes of the picture."""
+    mask = Image.new("L", (side // CELL,) * 2)
+    pen = ImageDraw.Draw(mask)
+    for box in () if boxes is None else boxes:
+        corners = transformed(box[:2] + _UNIT_SQUARE * (box[2:] - box[:2]), matrix)
+        pen.polygon((corners / CELL).ravel().tolist(), fill=1)
+    return np.asarray(mask, np.float32)
+
+
 def _mixed(random: Random, crop: Crop, empty: Crop, keeps_oval: bool = False) -> Crop:
     """Either an empty oval in the crop, or an oval around one of its marks in the empty one."""
     side = len(crop.pixels)
-    keeps_oval = keeps_oval or (bool(len(crop.marks)) and random.random() < 0.5)
+    places = crop.marks.places
+    keeps_oval = keeps_oval or (bool(len(places)) and random.random() < 0.5)
     oval = Oval.somewhere(random, side)
     if keeps_oval:
         # A body hangs below its head.
         radii = np.sort(oval.radii) * (0.7, 1)
-        oval = Oval(crop.marks[random.integers(len(crop.marks)), :2] + (0, radii[1] / 2), radii)
-    pixels = np.where(oval.mask(side) == keeps_oval, crop.pixels, empty.pixels)
-    return Crop(pixels, crop.marks[oval.contains(*crop.marks[:, :2].T) == keeps_oval], crop.blur_px)
+        oval = Oval(places[random.integers(len(places))] + (0, radii[1] / 2), radii)
+    is_kept = oval.mask(side) == keeps_oval
+    is_kept_cell = is_kept[CELL // 2 :: CELL, CELL // 2 :: CELL, 0]
+    return replace(
+        crop,
+        pixels=np.where(is_kept, crop.pixels, empty.pixels),
+        marks=crop.marks[oval.contains(*places.T) == keeps_oval],
+        trust=np.where(is_kept_cell, crop.trust, empty.trust),
+        covered=np.where(is_kept_cell, crop.covered, empty.covered),
+    )
+
+
+def _log_uniform(random: Random, least: float, most: float) -> float:
+    return least * (most / least) ** random.random()
+
+
+def _odds(weights: Floats) -> Floats:
+    return np.asarray(weights / weights.sum())

@@ -1,29 +1,87 @@
-"""The student's objective: the right place for each object, and the right count in each block."""
+"""The student's objective: one peak of the right size for each object, and the right density."""
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from edgecount.models.student.network import Maps
+from edgecount.training.student.crops import Crop
+from edgecount.training.student.targets import Targets, crop_targets
+
 _BLOCK_CELLS = (8, 32)
 _COUNT_WEIGHT = 0.4
+_SCORE_WEIGHT = 1.5
 _FEW_OBJECTS = 10
+_EACH_CROP = (1, 2, 3)
 
 
-def student_loss(logits: Tensor, density: Tensor) -> Tensor:
-    """Both are (crops, classes, rows, columns); `density` is the target, in objects per cell."""
-    each = (1, 2, 3)
-    losses = F.binary_cross_entropy_with_logits(logits, density.clamp(max=1), reduction="none").sum(
-        each
-    )
-    # An absolute error is least at the median, which for a doubtful wall is no one at all.
-    error = logits.sigmoid() - density
-    for cells in _BLOCK_CELLS:
-        sums = F.avg_pool2d(error, cells, ceil_mode=True, divisor_override=1)
-        losses = losses + _COUNT_WEIGHT * sums.abs().sum(each)
+def student_loss(maps: Maps, crops: list[Crop]) -> Tensor:
+    targets = _targets(maps, crops)
+    losses = density_loss(maps.density, targets["density"], targets["trust"])
+    if maps.scores is not None and maps.log_sizes is not None:
+        size_errors = (maps.log_sizes - targets["log_sizes"]).abs() * targets["size_weights"]
+        losses = losses + _SCORE_WEIGHT * _score_loss(maps.scores, targets)
+        losses = losses + size_errors.sum(_EACH_CROP)
     # Or the densest crowds would decide everything.
-    return (losses / (density.sum(each) + _FEW_OBJECTS).sqrt()).mean()
+    return (losses / (targets["density"].sum(_EACH_CROP) + _FEW_OBJECTS).sqrt()).mean()
+
+
+def density_loss(logits: Tensor, density: Tensor, trust: Tensor) -> Tensor:
+    """(crops,) from three maps (crops, classes, rows, columns). `density` is the target."""
+    cells = F.binary_cross_entropy_with_logits(logits, density.clamp(max=1), reduction="none")
+    losses = (cells * trust).sum(_EACH_CROP)
+    # An absolute error is least at the median, which for a doubtful wall is no one at all.
+    error = (logits.sigmoid() - density) * trust
+    for side in _BLOCK_CELLS:
+        sums = F.avg_pool2d(error, side, ceil_mode=True, divisor_override=1)
+        losses = losses + _COUNT_WEIGHT * sums.abs().sum(_EACH_CROP)
+    return losses
 
 
 def whole_count_loss(logits: Tensor, counts: Tensor) -> Tensor:
-    """For one frame: `logits` is (1, classes, rows, columns), and `counts` (classes,)."""
-    errors = F.smooth_l1_loss(logits[0].sigmoid().sum((1, 2)), counts, reduction="none")
-    return (errors / (counts + _FEW_OBJECTS).sqrt()).sum()
+    """For one frame: `logits` is (1, classes, rows, columns), and `counts` (classes,).
+
+    A count of NaN is not known, and teaches nothing.
+    """
+    known = ~counts.isnan()
+    found = logits[0].sigmoid().sum((1, 2))[known]
+    errors = F.smooth_l1_loss(found, counts[known], reduction="none")
+    return (errors / (counts[known] + _FEW_OBJECTS).sqrt()).sum()
+
+
+def outline_loss(logits: Tensor, crops: list[Crop]) -> Tensor:
+    """A side task: `logits` (crops, 1, rows, columns) say which cells lie in an object's box."""
+    covered = torch.from_numpy(np.stack([crop.covered for crop in crops])).to(logits.device)
+    trust = torch.from_numpy(np.stack([crop.trust for crop in crops])).to(logits.device)
+    weights = trust * ~covered.isnan()
+    return F.binary_cross_entropy_with_logits(logits[:, 0], covered.nan_to_num(), weights)
+
+
+def _score_loss(logits: Tensor, targets: dict[str, Tensor]) -> Tensor:
+    """Cross-entropy at the peaks makes a score a probability. Other cells get a focal loss."""
+    decided = torch.maximum(targets["objects"], targets["peaks"])
+    focal = (logits.detach().sigmoid() * (1 - targets["nearness"])).square()
+    weights = torch.maximum(decided, focal) * targets["trust"]
+    cells = F.binary_cross_entropy_with_logits(logits, targets["objects"], reduction="none")
+    return (cells * weights).sum(_EACH_CROP)
+
+
+def _targets(maps: Maps, crops: list[Crop]) -> dict[str, Tensor]:
+    """The fields of `Targets`, each shaped like a map."""
+    shape = maps.density.shape
+    scores = None if maps.scores is None else maps.scores.detach().cpu().numpy()
+    sizes = None if maps.log_sizes is None else maps.log_sizes.detach().cpu().numpy()
+    each = [
+        crop_targets(
+            crops[crop],
+            number,
+            None if scores is None else np.ascontiguousarray(scores[crop, number]),
+            None if sizes is None else sizes[crop, number],
+        )
+        for crop, number in np.ndindex(shape[0], shape[1])
+    ]
+    return {
+        name: torch.from_numpy(np.stack(parts)).reshape(shape).to(maps.density.device)
+        for name, parts in zip(Targets._fields, zip(*each, strict=True), strict=True)
+    }

@@ -1,0 +1,122 @@
+"""Around the graph of a student that finds objects, each with a place, a score and a size.
+
+It has two more outputs, shaped like `density`. Where `scores` has a peak, it is the chance that an
+object is there, and `log_sizes` the natural logarithm of that object's size in pixels.
+"""
+
+import dataclasses
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecount.runtime.families.base import (
+    Overrides,
+    Run,
+    Settings,
+    Tensors,
+    Tiles,
+    count_differences,
+)
+from edgecount.runtime.families.student import CELL, MAP_AXES, StudentPipeline, relative_l2
+from edgecount.runtime.families.thresholds import checked_threshold, with_thresholds
+from edgecount.runtime.peaks import Map, object_peaks, packed_cells, summits
+from edgecount.runtime.results import Found
+
+USUAL_THRESHOLD = 0.35
+
+# Scores this far from the threshold hardly bear on the count.
+_SOFTNESS = 0.15
+
+
+class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-objects"):
+    tolerances: ClassVar = {
+        "fp32": {
+            "density_l2": 1e-4,
+            "density_share": 1e-4,
+            "scores_l2": 1e-4,
+            "size_share": 1e-4,
+            "count": 3.0,
+        },
+        "fp16": {
+            "density_l2": 0.02,
+            "density_share": 0.02,
+            "scores_l2": 0.02,
+            "size_share": 0.02,
+            "count_share": 0.03,
+        },
+        "int8": {
+            "density_l2": 0.35,
+            "density_share": 0.2,
+            "scores_l2": 0.35,
+            "size_share": 0.2,
+            "count_share": 0.15,
+        },
+    }
+
+    threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] = USUAL_THRESHOLD
+
+    @property
+    def family(self) -> str:
+        return "student"
+
+    @property
+    def sums_density(self) -> bool:
+        return False
+
+    def adjusted(self, overrides: Overrides) -> "ObjectsPipeline":
+        threshold = checked_threshold(overrides.threshold, self.threshold)
+        scaled = super().adjusted(dataclasses.replace(overrides, threshold=None))
+        return msgspec.structs.replace(scaled, threshold=threshold)
+
+    def site_settings(self, longest_side: int) -> list[list[Settings]]:
+        return with_thresholds(super().site_settings(longest_side), self.threshold)
+
+    def decode(
+        self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
+    ) -> Found:
+        scores = self.joined(outputs["scores"][:, slot], tiles)
+        log_sizes = self.joined(outputs["log_sizes"][:, slot], tiles)
+        density = self.joined(outputs["density"][:, slot], tiles)
+        cells = self._objects(scores, log_sizes, density)
+        cells = cells[np.argsort(-scores.flat[cells], kind="stable")]
+        factors = np.divide(tiles.original_size, tiles.resized_size)
+        places = np.minimum(summits(scores, cells) * CELL * factors, tiles.original_size)
+        points = np.c_[places, scores.flat[cells]].astype(np.float32)
+        sizes = np.exp(log_sizes.flat[cells]) * np.sqrt(factors.prod())
+        return Found(len(points), points, density.copy, sizes=sizes.astype(np.float32))
+
+    def count_slopes(self, outputs: Tensors) -> Tensors:
+        distance = (outputs["scores"] - self.threshold) / _SOFTNESS
+        return {"scores": (1 - np.tanh(distance) ** 2) / (2 * _SOFTNESS)}
+
+    def differences(self, expected: Tensors, actual: Tensors) -> dict[str, float]:
+        of_density = self.density_differences(expected, actual)
+        # A size matters where an object is.
+        weights = np.square(expected["scores"])
+        changes = weights * np.abs(actual["log_sizes"] - expected["log_sizes"])
+        size_shares = changes.sum(MAP_AXES) / np.maximum(weights.sum(MAP_AXES), 1)
+        return {
+            "density_l2": of_density["density_l2"],
+            "density_share": of_density["count_share"],
+            "scores_l2": relative_l2(expected["scores"], actual["scores"], floor=1),
+            "size_share": float(size_shares.max()),
+            **self.count_differences(self._counts(expected), self._counts(actual)),
+        }
+
+    def count_differences(self, expected: Any, actual: Any) -> dict[str, float]:
+        # A score at the threshold flips on any rounding, so small counts get an absolute margin.
+        return count_differences(expected, actual, floor=100)
+
+    def _objects(self, scores: Map, log_sizes: Map, density: Map) -> NDArray[np.intp]:
+        """The flat indices of their cells."""
+        peaks = object_peaks(scores, log_sizes, self.threshold, CELL)
+        return np.union1d(peaks, packed_cells(scores, density))
+
+    def _counts(self, outputs: Tensors) -> list[int]:
+        """Of each row and class."""
+        maps = outputs["scores"], outputs["log_sizes"], outputs["density"]
+        return [
+            len(self._objects(*(each[at] for each in maps))) for at in np.ndindex(maps[0].shape[:2])
+        ]

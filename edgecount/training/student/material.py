@@ -1,0 +1,54 @@
+"""All the pictures of one student's training."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from edgecount.training.student.examples import Example, Source
+
+
+@dataclass(frozen=True)
+class Material:
+    classes: tuple[str, ...]
+    sources: list[Source]
+    validation: dict[str, list[Example]] = field(default_factory=dict)
+    """By the name of their data set."""
+    backgrounds: list[Path] = field(default_factory=list)
+    """Pictures that hold nothing to count."""
+    is_split_here: bool = False
+    """The data has no validation split, so some of the first source's pictures were held out."""
+
+    @property
+    def examples(self) -> list[Example]:
+        return [example for source in self.sources for example in source.examples]
+
+    @property
+    def validation_examples(self) -> list[Example]:
+        return [example for examples in self.validation.values() for example in examples]
+
+    @property
+    def has_whole_objects(self) -> bool:
+        """Bare counts and a teacher's density do not say where each object is."""
+        return all(example.is_labelled for example in self.examples)
+
+    def without_validation(self) -> "Material":
+        """With those pictures in the first source."""
+        first, *others = self.sources
+        first = replace(first, examples=first.examples + self.validation_examples)
+        return replace(self, sources=[first, *others], validation={})
+
+    def pictures(self) -> tuple[set[Path], set[Path]]:
+        """Those that are trained on, and those that validate."""
+        return {e.path for e in self.examples}, {e.path for e in self.validation_examples}
+
+    def digest(self) -> str:
+        """Of all in it that decides the course of a run."""
+        digest = hashlib.sha256(repr((self.classes, self.backgrounds)).encode())
+        for source in self.sources:
+            drawing = (source.share, source.scales, source.stretch, source.turned)
+            digest.update(repr((len(source.examples), drawing)).encode())
+        for example in self.examples + self.validation_examples:
+            doubts = (example.background_weight, example.unlabelled, example.ignored)
+            digest.update(repr(doubts).encode())
+            digest.update(example.marks.to_bytes())
+        return digest.hexdigest()

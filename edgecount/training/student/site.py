@@ -1,0 +1,130 @@
+"""Training a student for one camera, on labels or on a teacher's answers."""
+
+import copy
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from edgecount.models.family import Weights
+from edgecount.models.student.network import Student
+from edgecount.training.loop import History, Runner
+from edgecount.training.student.material import Material
+from edgecount.training.student.recipes import StudentRecipe
+from edgecount.training.student.start import new_student, student_config
+from edgecount.training.student.task import StudentTask
+from edgecount.training.student.validation import best_height, spread_sample, validate
+from edgecount.training.task import Validation
+
+_FIRST_ROUND_SHARE = 0.4
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SitePlan:
+    """What differs between learning from a few labels and from a teacher's many answers."""
+
+    known_rate: float
+    """A factor on the learning rate, if the start already counts the classes."""
+    new_rate: float
+    start_share: float
+    """If it does, the result lies this far back towards its weights."""
+    scored_frames: int
+    """This many choose the working height and the threshold."""
+    learns_validation: bool = False
+    """In the second round. It then has nothing to validate on."""
+
+
+def train_for_site(
+    start: Student | None,
+    material: Material,
+    heights: Sequence[int | None],
+    recipe: StudentRecipe,
+    plan: SitePlan,
+    runner: Runner,
+) -> tuple[Student, History]:
+    """First at all of `heights`, then at the smallest that keeps the counts.
+
+    The history holds the weights that are to be stored.
+    """
+    network = new_student(student_config(start, material), start)
+    is_known = start is not None and start.knows(material.classes)
+    anchor = copy.deepcopy(network.state_dict()) if is_known and plan.start_share else {}
+    rate = recipe.schedule.learning_rate * (plan.known_rate if is_known else plan.new_rate)
+    first_steps = math.ceil(_FIRST_ROUND_SHARE * recipe.schedule.steps)
+    later_steps = max(recipe.schedule.steps - first_steps, 1)
+
+    schedule = replace(recipe.schedule, steps=first_steps, learning_rate=rate)
+    recipe_of_first = replace(recipe, schedule=replace(schedule, validate_every=first_steps))
+    # New classes often fall to nothing before they rise.
+    first = _Round(recipe_of_first, network, material, heights, plan, anchor, may_collapse=True)
+    history = runner.run(first, validate_first=bool(anchor))
+
+    with runner.progress.bar("Choosing the working size"):
+        height = first.best_height()
+    if height:
+        _log.info("working at %d rows", height)
+    network.config = msgspec.structs.replace(network.config, working_height=height)
+    if plan.learns_validation:
+        material = material.without_validation()
+    schedule = replace(schedule, steps=later_steps)
+    if not material.validation:
+        schedule = replace(schedule, validate_every=later_steps)
+    second = _Round(replace(recipe, schedule=schedule), network, material, [height], plan, anchor)
+    return network, history.followed_by(runner.run(second, round_number=1))
+
+
+class _Round(StudentTask):
+    """What is validated and stored lies a part of the way back to `anchor`, unless it is empty."""
+
+    def __init__(
+        self,
+        recipe: StudentRecipe,
+        network: Student,
+        material: Material,
+        heights: Sequence[int | None],
+        plan: SitePlan,
+        anchor: Weights,
+        may_collapse: bool = False,
+    ) -> None:
+        super().__init__(recipe, network, material, heights)
+        self._plan = plan
+        self._anchor = anchor
+        self._may_collapse = may_collapse
+
+    def trained_weights(self) -> Weights:
+        weights = super().trained_weights()
+        return weights | {
+            name: weights[name].lerp(before.cpu(), self._plan.start_share)
+            for name, before in self._anchor.items()
+            if before.is_floating_point()
+        }
+
+    def validate(self) -> Validation:
+        material = self._material
+        if self._may_collapse and not material.validation:
+            return Validation(0, {}, collapsed=False)
+        network = self._as_stored()
+        height = self.best_height()
+        # The few validation pictures would choose a threshold by luck, and then flatter it.
+        some = spread_sample(material.examples, self._plan.scored_frames)
+        taught = validate(network, {"": some}, height)
+        if not material.validation:
+            # Too late for an honest figure, but not to notice a collapse.
+            return replace(taught, score=0, figures={})
+        found = validate(network, material.validation, height, taught.threshold)
+        return replace(found, collapsed=found.collapsed and not self._may_collapse)
+
+    def best_height(self) -> int | None:
+        heights = [height for height in self._heights if height]
+        if not heights:
+            return None
+        examples = self._material.examples
+        return best_height(self._as_stored(), examples, heights, self._plan.scored_frames)
+
+    def _as_stored(self) -> Student:
+        network = copy.deepcopy(self.network)
+        network.load_state_dict(self.trained_weights())
+        return network

@@ -1,0 +1,111 @@
+"""A student's objects: from the maps to results, zones and bundles."""
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from edgecount import Counter
+from edgecount.runtime.checks.parity import judge
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.errors import ParityError, UsageError
+from edgecount.runtime.families.student_objects import ObjectsPipeline
+from edgecount.runtime.results import Result
+from tests.support import assert_close
+
+pytestmark = pytest.mark.usefixtures("own_cache")
+
+SIDE = 128
+PIPELINE = ObjectsPipeline(threshold=0.4)
+
+
+def maps_of(*objects):
+    """Each object is x, y, score and size."""
+    middles = 4 * np.arange(SIDE // 4) + 2
+    bells = np.array(
+        [
+            score * np.exp(-((middles - x) ** 2 + (middles[:, None] - y) ** 2) / 32)
+            for x, y, score, _ in objects
+        ]
+    )
+    sizes = np.array([size for *_, size in objects])[bells.argmax(axis=0)]
+    maps = {"density": bells.sum(0) / 5, "scores": bells.max(0), "log_sizes": np.log(sizes)}
+    return {name: each[None, None].astype(np.float32) for name, each in maps.items()}
+
+
+def decoded(*objects, scale=1.0):
+    pipeline = replace(PIPELINE, scale=scale)
+    side = round(SIDE / scale)
+    found = pipeline.decode(pipeline.cut(np.zeros((side, side, 3), np.uint8)), maps_of(*objects))
+    about = {"class_name": "a", "width": side, "height": side, "backend": "", "precision": ""}
+    return Result(**vars(found), **about)
+
+
+@pytest.mark.parametrize("scale", [1, 0.5])
+def test_objects_come_back_in_the_pictures_pixels_with_the_surest_first(scale):
+    # The first lies between four cells, which are equally high.
+    objects = (32, 20, 0.7, 10), (61.3, 98.6, 0.9, 40), (100, 41, 0.3, 10)
+    result = decoded(*objects, scale=scale)
+    assert result.count == 2 and isinstance(result.count, int)
+    assert_close(result.points[:, :2] * scale, [(61.3, 98.6), (32, 20)], 0.01)
+    assert_close(result.sizes * scale, [40, 10], 1e-3)
+    assert result.to_dict()["sizes"] == [40 / scale, 10 / scale]
+    assert result.density.shape == (32, 32)
+
+
+@pytest.mark.parametrize(("size", "count"), [(10, 2), (60, 1)])
+def test_two_peaks_on_one_large_object_are_one(size, count):
+    assert decoded((50, 50, 0.9, size), (66, 50, 0.8, size)).count == count
+
+
+def test_objects_in_the_corners_and_none_at_all():
+    corners = decoded((0, 0, 0.9, 50), (SIDE, SIDE, 0.8, 8))
+    assert_close(corners.points[:, :2], [(0, 0), (SIDE, SIDE)], 1e-3)
+    nothing = decoded((50, 50, 0.1, 10))
+    assert nothing.count == 0 and nothing.points.shape == (0, 3) and nothing.sizes.shape == (0,)
+
+
+def test_where_objects_are_too_packed_for_peaks_the_density_says_how_many():
+    maps = maps_of((21, 19.5, 0.9, 6), (41, 41, 0.2, 6), (100, 100, 0.2, 6))
+    tiles = PIPELINE.cut(np.zeros((SIDE, SIDE, 3), np.uint8))
+    for objects, count in ((5, 1), (9.2, 9)):
+        maps["density"][..., :16, :16] = objects / 256
+        found = PIPELINE.decode(tiles, maps)
+        assert found.count == len(np.unique(found.points[:, :2], axis=0)) == count
+    assert found.points[:, :2].max() < 64
+    assert np.abs(found.points[:, :2] - 41).max(axis=1).min() < 0.01
+
+
+def test_zones_add_up_and_keep_their_objects_sizes():
+    result = decoded((30, 30, 0.9, 10), (63, 70, 0.8, 20), (100, 30, 0.7, 30))
+    left = result.within([(0, 0), (0.5, 0), (0.5, 1), (0, 1)])
+    right = result.within([(0.5, 0), (1, 0), (1, 1), (0.5, 1)])
+    assert (left.count, right.count) == (2, 1)
+    assert_close([*left.sizes, *right.sizes], [10, 20, 30], 1e-3)
+    assert_close(left.density + right.density, result.density, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("output", "fault"),
+    [("scores", "scores_l2"), ("log_sizes", "size_share"), ("density", "density_l2")],
+)
+def test_a_fault_in_any_output_fails_the_check(output, fault):
+    expected = maps_of((30, 30, 0.9, 10), (90, 70, 0.8, 20))
+    judge(PIPELINE, "fp16", [PIPELINE.differences(expected, expected)])
+    actual = expected | {output: 0.95 * expected[output]}
+    with pytest.raises(ParityError, match=fault):
+        judge(PIPELINE, "fp16", [PIPELINE.differences(expected, actual)])
+
+
+def test_only_a_student_that_finds_objects_has_a_threshold(finding_student, site_student):
+    scene = generated_scene((320, 192), 5)
+    with (
+        Counter(finding_student, threshold=0.05) as low,
+        Counter(finding_student, threshold=0.9) as high,
+    ):
+        many, few = low.count(scene), high.count(scene)
+    assert many.count == len(many.points) == len(many.sizes) > few.count
+    with pytest.raises(UsageError, match="no threshold"):
+        Counter(site_student, threshold=0.5)
+    with Counter(site_student) as counter:
+        result = counter.count(scene)
+    assert result.sizes is None and result.count == pytest.approx(result.density.sum(), rel=1e-4)
