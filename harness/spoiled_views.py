@@ -55,7 +55,7 @@ def _places(scene):
     return [(axis / scene.shape[1]).astype(np.float32)[..., None] for axis in (x, y)]
 
 
-def _clouds(scene, random, columns, rows):
+def clouds(scene, random, columns, rows):
     """Smooth random shading with a deviation of about 1."""
     knots = Image.fromarray(random.standard_normal((rows, columns), np.float32))
     return np.asarray(knots.resize(scene.shape[1::-1], Image.Resampling.BICUBIC))[..., None]
@@ -86,9 +86,9 @@ def cloth(scene, random):
     """With folds, and a weave of 3 to 12 pixels."""
     x, y = _places(scene)
     turns = 2 * np.pi * scene.shape[1] / random.uniform(3, 12)
-    warp = _clouds(scene, random, 6, 4)
+    warp = clouds(scene, random, 6, 4)
     weave = np.sin(turns * x + 3 * warp) + np.sin(turns * y - 3 * warp)
-    folds = _clouds(scene, random, int(random.integers(4, 16)), 3)
+    folds = clouds(scene, random, int(random.integers(4, 16)), 3)
     shading = 1 + random.uniform(0.03, 0.25) * folds + random.uniform(0, 0.06) * weave
     return _tint(random, 30, 170) * shading
 
@@ -97,7 +97,7 @@ def hand(scene, random):
     """Fingers, with the light shining red between them."""
     x, y = _places(scene)
     along = random.uniform(6, 14) * (x + random.uniform(-0.6, 0.6) * y)
-    gaps = np.sin(along + 0.2 * _clouds(scene, random, 4, 3)) ** 8
+    gaps = np.sin(along + 0.2 * clouds(scene, random, 4, 3)) ** 8
     return np.float32([1, 0.45, 0.3]) * (random.uniform(30, 130) + random.uniform(20, 140) * gaps)
 
 

@@ -2,6 +2,7 @@
 
 python -m scripts.score_visibility good DATA
 python -m scripts.score_visibility spoiled DATA
+python -m scripts.score_visibility plain
 python -m scripts.score_visibility counts BUNDLE DATA
 python -m scripts.score_visibility speed
 
@@ -23,6 +24,7 @@ from edgecount import Counter
 from edgecount.cameras.visibility import PLAIN_VIEW_HINT, VisibilityCheck
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.images import read_picture, require_pictures
+from harness import plain_views
 from harness import spoiled_views as views
 
 app = typer.Typer(add_completion=False)
@@ -130,6 +132,24 @@ def spoiled(data: Path, frames: int = 60, seed: int = 2) -> None:
             )
             reasons[short(check.problem(frame))] += 1
         print(f"{name}: {frames - reasons['counted']} of {frames} refused", dict(reasons))
+
+
+@app.command()
+def plain(frames: int = 90, seed: int = 2) -> None:
+    """False alarms on generated floors and roads, filmed as the faults are but with less noise."""
+    random, check = np.random.default_rng(seed), VisibilityCheck()
+    for surface in plain_views.SURFACES:
+        refused = 0
+        for index in range(frames):
+            frame = views.filmed(
+                surface(SIZES[index % len(SIZES)], random),
+                random,
+                noise=random.uniform(0, 3),
+                caption=index % 2 == 1,
+                codec=(None, "h264", "mjpeg")[index % 3],
+            )
+            refused += bool(check.problem(frame))
+        print(f"{surface.__name__}: {refused} of {frames} refused")
 
 
 @app.command()

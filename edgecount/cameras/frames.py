@@ -12,8 +12,10 @@ from av import VideoFrame
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
+from PIL import Image
 
 from edgecount.runtime.errors import PictureError
+from edgecount.runtime.hdr import Hdr
 from edgecount.runtime.images import Pixels, Prescaled
 
 _Size = tuple[int, int]
@@ -56,6 +58,8 @@ class Frame:
     pixel_aspect: float = 1.0
     """A stored pixel's width over its height."""
     orientation: Orientation = Orientation()
+    hdr: Hdr | None = None
+    """Noted when it is decoded, since PyAV hides a frame's own tags while a thread converts it."""
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -94,7 +98,7 @@ class Converter:
         self._deinterlacers: dict[tuple[int, int, str], av.filter.Graph] = {}
 
     def upright_rgb(self, frame: Frame, size: tuple[int, int] | None = None) -> NDArray[np.uint8]:
-        """(height, width, 3): deinterlaced, with square pixels, turned and mirrored.
+        """(height, width, 3): deinterlaced, tone-mapped, with square pixels, turned and mirrored.
 
         With a `size` of (width, height) it is scaled to that, and never converted in full.
         """
@@ -111,7 +115,10 @@ class Converter:
         rgb = self._to_rgb.reformat(
             video, width, height, "rgb24", interpolation=interpolation, threads=1
         )
-        return np.ascontiguousarray(frame.orientation.apply(np.asarray(rgb.to_ndarray(), np.uint8)))
+        pixels = np.asarray(rgb.to_ndarray(), np.uint8)
+        if frame.hdr:
+            pixels = np.asarray(frame.hdr.tone_mapped(Image.fromarray(pixels)))
+        return np.ascontiguousarray(frame.orientation.apply(pixels))
 
     def prescaled(self, frame: Frame, working_size: Callable[[_Size], _Size]) -> Pixels:
         """At the size that `working_size` gives. The full size is converted only to be shown."""

@@ -2,17 +2,21 @@
 
 A view that can be counted has sharp edges which stand out from the sensor's noise. They are looked
 for along a few thin strips, which are read from the frame without converting the rest of it.
+A view with too few of them gets a closer look, in case it is a plain floor or road.
 Levels are luma, from 0 (black) to 255 (white). scripts/score_visibility.py scores the thresholds.
 """
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from av import VideoFrame
-from av.video.reformatter import ColorRange, VideoReformatter
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
+
+from edgecount.cameras.plain_surfaces import is_plain_surface
+from edgecount.cameras.strips import BLACK, COARSE, Levels, Luma, luma_in_place, quantile, ridges
+from edgecount.runtime.hdr import Hdr
 
 BLANK = "the picture is blank"
 BLANK_OR_COVERED = "the picture is blank, or the lens is covered"
@@ -24,13 +28,7 @@ DAZZLED = "the camera is dazzled"
 OUT_OF_FOCUS = "the view is badly out of focus"
 PLAIN_VIEW_HINT = "; if the camera looks at something plain, set plain_view = true in site.toml"
 
-_STRIPS, _STRIP_ROWS = 40, 4
-# Cameras write their clock and name in this share of the frame, along its edges.
-_MARGIN = 0.1
-# A sample is 2 pixels wide, and wider in frames so large that they are shrunk to be counted.
-_PIXELS_PER_SAMPLE, _MOST_SAMPLES = 2, 1024
 _PATCH = 16  # samples
-_COARSE = 4  # samples
 # A quarter of the strips must show an edge for it to count. A caption crosses fewer.
 _EDGE_QUANTILE = 0.75
 # The quietest patches give the noise, up to what auto-gain can make. Where the view has texture,
@@ -41,7 +39,7 @@ _TEXTURE_KEEPS = 0.9
 # In pure noise, a strip's strongest patch and any one patch stay below this many times a quiet one.
 _NOISE_PEAK, _NOISE_USUAL = 3.0, 1.5
 
-_BLACK, _WHITE = 16, 245
+_WHITE = 245
 # `crowd` loses most heads at 15% of a street's light, where its highlights fall to about 30.
 _LEAST_HIGHLIGHTS, _LEAST_PLAIN_LEVEL = 36, 22
 # Rooms and streets have a detail of 10 to 70, and half of that in half the light.
@@ -59,8 +57,6 @@ _OVEREXPOSED_SHARE, _OVEREXPOSED_SHADOWS = 0.6, 100
 _PAINTED_LEVELS, _PAINTED_SHARE = 2, 0.88
 # Shading this strong is more often a scene, blurred beyond recognition, than a cover.
 _SCENE_CONTRAST = 80
-
-_Levels = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
@@ -90,21 +86,27 @@ class VisibilityCheck:
 
     def problem(self, video: VideoFrame) -> str | None:
         """The reason why the view cannot be counted, or None if it can."""
-        view = _measure(self._strips(video))
+        luma = self._luma(video)
+        strips = luma.strips()
+        view = _measure(strips)
         if view.even_share >= _PAINTED_SHARE and self._is_primary_colour(video):
             return BLANK
         certain = _problem_of_any_view(view)
         if certain or self._plain_view:
             return certain
         likely = _problem_unless_plain(view)
+        contrast = view.highlights - view.shadows
+        if likely in (COVERED, COVERED_OR_BLURRED) and is_plain_surface(luma, strips, contrast):
+            return None
         return likely and likely + PLAIN_VIEW_HINT
 
-    def _strips(self, video: VideoFrame) -> _Levels:
-        if (luma := _luma_in_place(video)) is None:
+    def _luma(self, video: VideoFrame) -> Luma:
+        hdr = Hdr.of(video.color_trc, video.color_primaries)
+        if (luma := luma_in_place(video)) is None:
             # A frame that has the format already would come back as it is.
             readable = "rgb24" if video.format.name == "gray" else "gray"
-            return self._strips(self._to_readable.reformat(video, format=readable, threads=1))
-        return luma.strips()
+            luma = self._luma(self._to_readable.reformat(video, format=readable, threads=1))
+        return replace(luma, hdr=hdr) if hdr else luma
 
     def _is_primary_colour(self, video: VideoFrame) -> bool:
         """Pure blue, as recorders paint it, or pure green or red. No belt is."""
@@ -146,27 +148,27 @@ def _problem_unless_plain(view: _Measures) -> str | None:
     return COVERED_OR_BLURRED if view.highlights - view.shadows > _SCENE_CONTRAST else COVERED
 
 
-def _measure(strips: _Levels) -> _Measures:
+def _measure(strips: Levels) -> _Measures:
     """`strips` is (strips, samples)."""
     if (missing := 4 * _PATCH - strips.shape[1]) > 0:
         strips = np.pad(strips, ((0, 0), (0, missing)), "symmetric")
-    shifted = [strips[:, shift : shift - _COARSE] for shift in range(_COARSE)]
-    smooth = sum(shifted[1:], shifted[0]) / _COARSE
-    cells = smooth[:, ::_COARSE]
+    shifted = [strips[:, shift : shift - COARSE] for shift in range(COARSE)]
+    smooth = sum(shifted[1:], shifted[0]) / COARSE
+    cells = smooth[:, ::COARSE]
     levels = np.sort(cells, axis=None)
     shadows, level, highlights = (float(levels[int(p * levels.size)]) for p in (0.02, 0.5, 0.96))
 
-    ridges = _ridges(smooth, _COARSE)
-    length = ridges.shape[1]
+    edges = ridges(smooth, COARSE)
+    length = edges.shape[1]
     lit = _inside_black_borders(strips)
     inside = _patches(lit[:, :length] & lit[:, -length:]).all(axis=2)
-    coarse = _power(ridges) * inside
-    fine = _power(_ridges(strips, 1)[:, _COARSE : _COARSE + length]) * inside
+    coarse = _power(edges) * inside
+    fine = _power(ridges(strips, 1)[:, COARSE : COARSE + length]) * inside
     strongest = np.arange(len(strips)), coarse.argmax(axis=1)
-    edge, fine_edge = (_quantile(power[strongest], _EDGE_QUANTILE) for power in (coarse, fine))
+    edge, fine_edge = (quantile(power[strongest], _EDGE_QUANTILE) for power in (coarse, fine))
     most_noise = _MOST_NOISE_IN_TEXTURE if _has_texture(cells) else _MOST_NOISE
     noise, fine_noise = (
-        min(_quantile(power[inside], _NOISE_QUANTILE), most_noise**2) for power in (coarse, fine)
+        min(quantile(power[inside], _NOISE_QUANTILE), most_noise**2) for power in (coarse, fine)
     )
     return _Measures(
         shadows,
@@ -179,22 +181,16 @@ def _measure(strips: _Levels) -> _Measures:
     )
 
 
-def _has_texture(cells: _Levels) -> bool:
-    coarse, broad = _ridges(cells, 1), _ridges((cells[:, 1:] + cells[:, :-1]) / 2, 2)
+def _has_texture(cells: Levels) -> bool:
+    coarse, broad = ridges(cells, 1), ridges((cells[:, 1:] + cells[:, :-1]) / 2, 2)
     kept = np.abs(broad).mean(axis=1) / (np.abs(coarse).mean(axis=1) + 1e-6)
-    return _quantile(kept, 0.5) > _TEXTURE_KEEPS
+    return quantile(kept, 0.5) > _TEXTURE_KEEPS
 
 
-def _power(ridges: _Levels) -> _Levels:
+def _power(edges: Levels) -> Levels:
     """(strips, patches): the mean square of each patch."""
-    patches = _patches(ridges)
+    patches = _patches(edges)
     return np.einsum("spi,spi->sp", patches, patches) / _PATCH
-
-
-def _ridges(strips: _Levels, distance: int) -> _Levels:
-    """How far each sample is from the mean of those `distance` either side. Shading gives 0."""
-    sides = strips[:, : -2 * distance] + strips[:, 2 * distance :]
-    return strips[:, distance:-distance] - sides / 2
 
 
 def _patches(strips: NDArray[Any]) -> NDArray[Any]:
@@ -202,69 +198,9 @@ def _patches(strips: NDArray[Any]) -> NDArray[Any]:
     return strips[:, : strips.shape[1] // _PATCH * _PATCH].reshape(len(strips), -1, _PATCH)
 
 
-def _inside_black_borders(strips: _Levels) -> NDArray[np.bool_]:
+def _inside_black_borders(strips: Levels) -> NDArray[np.bool_]:
     """The edge of a black bar or of a fisheye's circle stays sharp, whatever the lens sees."""
-    is_lit, columns = strips > _BLACK, np.arange(strips.shape[1], dtype=np.int16)
+    is_lit, columns = strips > BLACK, np.arange(strips.shape[1], dtype=np.int16)
     first, last = is_lit.argmax(axis=1), len(columns) - 1 - is_lit[:, ::-1].argmax(axis=1)
     is_between = (columns > first[:, None]) & (columns < last[:, None])
     return is_between & is_lit.any(axis=1, keepdims=True)
-
-
-def _quantile(values: NDArray[Any], share: float) -> float:
-    """NumPy's own takes ten times as long on so few values."""
-    return float(np.sort(values)[int(share * values.size)]) if values.size else 0.0
-
-
-@dataclass(frozen=True)
-class _Luma:
-    pixels: NDArray[Any]
-    """(height, width, channels): a view of the frame's memory."""
-    weights: tuple[float, ...]
-    offset: float
-    """A pixel's level is its channels, weighted, plus this."""
-
-    def strips(self) -> _Levels:
-        """(strips, samples): evenly spaced across the frame, within its margins."""
-        height, width, _ = self.pixels.shape
-        step = max(_PIXELS_PER_SAMPLE, round(max(height, width) / _MOST_SAMPLES))
-        step, left = min(step, width), int(_MARGIN * width)
-        right = left + max((width - 2 * left) // step, 1) * step
-        tops = np.linspace(_MARGIN * height, (1 - _MARGIN) * height - _STRIP_ROWS, _STRIPS)
-        rows = (tops.astype(int)[:, None] + np.arange(_STRIP_ROWS)).clip(0, height - 1)
-        lines = self.pixels[rows, left:right].sum(axis=1, dtype=np.float32)
-        total = sum(
-            weight / (step * _STRIP_ROWS) * lines[:, shift::step, channel]
-            for channel, weight in enumerate(self.weights)
-            if weight
-            for shift in range(step)
-        )
-        return np.asarray(total + self.offset, np.float32)
-
-
-_PACKED = {
-    "yuyv422": (1, 0),
-    "uyvy422": (0, 1),
-    "rgb24": (0.299, 0.587, 0.114),
-    "bgr24": (0.114, 0.587, 0.299),
-    "rgba": (0.299, 0.587, 0.114, 0),
-    "bgra": (0.114, 0.587, 0.299, 0),
-}
-_PLANAR = re.compile(r"(gray|yuv[aj]?4\d\dp)(\d+le)?|nv\d\d")
-
-
-def _luma_in_place(video: VideoFrame) -> _Luma | None:
-    """None for a rare format, or rows that are stored from the bottom up."""
-    name, plane, bits = video.format.name, video.planes[0], video.format.components[0].bits
-    weights = (1,) if _PLANAR.fullmatch(name) else _PACKED.get(name)
-    if weights is None or plane.line_size < 0:
-        return None
-    values = np.asarray(plane).view(np.uint8 if bits == 8 else "<u2").reshape(video.height, -1)
-    pixels = values[:, : video.width * len(weights)].reshape(video.height, video.width, -1)
-    is_full_range = video.color_range == ColorRange.JPEG or video.format.is_rgb
-    if is_full_range or name.startswith(("gray", "yuvj")):
-        black, gain = 0, 1.0
-    else:
-        black, gain = 16, 255 / 219
-    return _Luma(
-        pixels, tuple(gain * weight / 2 ** (bits - 8) for weight in weights), -gain * black
-    )

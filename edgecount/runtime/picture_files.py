@@ -12,8 +12,11 @@ import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile
+from PIL.JpegImagePlugin import JpegImageFile
 
 from edgecount.runtime.errors import PictureError
+from edgecount.runtime.hdr import Hdr
+from edgecount.runtime.jpeg_files import decoded_jpeg
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,9 +34,8 @@ _LOW_BYTES = {
     for order, other in ("BL", "LB", "NB")
 }
 _PNG_START = b"\x89PNG\r\n\x1a\n"
-_JPEG_END = b"\xff\xd9"
-# Two different continuations of a JPEG's data. The second has restart markers, to resume at.
-_JPEG_FILLERS = (bytes(64), b"".join(b"\xa5" * 64 + bytes([0xFF, 0xD0 + n]) for n in range(8)) * 2)
+# Hot pixels and glints, up to this share of the values, say nothing of a picture's bit depth.
+_STRAY_SHARE = 0.001
 
 
 @contextmanager
@@ -97,6 +99,7 @@ def without_notes(png: bytes) -> bytes | None:
 def upright_rgb(image: Image.Image) -> Image.Image:
     """A new image, without the metadata."""
     image = _decoded(image)
+    hdr = _hdr_of(image)
     turn = _TURNS.get(orientation(image))
     image = image.copy() if turn is None else image.transpose(turn)
     if image.mode.startswith(("I", "F")):
@@ -106,30 +109,33 @@ def upright_rgb(image: Image.Image) -> Image.Image:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     image = image if image.mode == "RGB" else image.convert("RGB")
+    if hdr:
+        image = hdr.tone_mapped(image)
     # Or reading it again would turn it again.
     image.info = {}
     return image
+
+
+def _hdr_of(image: Image.Image) -> Hdr | None:
+    """Of the readers of pictures, only HEIF's tells."""
+    profile = image.info.get("nclx_profile")
+    if not profile:
+        return None
+    return Hdr.of(profile["transfer_characteristics"], profile["color_primaries"])
 
 
 def _decoded(image: Image.Image) -> Image.Image:
     if not isinstance(image, ImageFile.ImageFile) or not image.tile:
         return image
     if _has_deep_planes(image) and (
-        image.info.get("compression") == "raw" or np.asarray(image).max() < 16
+        image.info.get("compression") == "raw" or _fits(np.asarray(image), 4)
     ):
         raise PictureError("its 16-bit colours are in separate planes; save it interleaved")
     if image.tile and all(_raw_mode(tile) in _LOW_BYTES for tile in _tiles(image)):
         return _deep_colour(image)
-    try:
-        image.load()
-    except OSError:
-        if image.format != "JPEG" or image.info.get("progressive") or not image.fp:
-            raise
-        # Some cameras leave out the end marker. The pixels are whole if what follows changes none.
-        one, other = _continued(_contents(image))
-        if one.tobytes() != other.tobytes():
-            raise
-        return one
+    if isinstance(image, JpegImageFile) and image.tell() == 0:
+        return decoded_jpeg(image)
+    image.load()
     return image
 
 
@@ -140,17 +146,14 @@ def _has_deep_planes(image: Image.Image) -> bool:
     return tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(bits) > 1 and bits[0] > 8
 
 
-def _continued(jpeg: bytes) -> Iterator[Image.Image]:
-    return (Image.open(io.BytesIO(jpeg + filler + _JPEG_END)) for filler in _JPEG_FILLERS)
-
-
 def _deep_colour(image: ImageFile.ImageFile) -> Image.Image:
     # The caller's image stays unloaded, or a second reading would find only its high bytes.
     usual, low = (Image.open(io.BytesIO(_contents(image))) for _ in range(2))
     usual.seek(image.tell())
     low.seek(image.tell())
     usual.tile = _tiles(usual)
-    if (high := np.asarray(usual))[..., :3].max() >= 16:
+    high = np.asarray(usual)
+    if not _fits(high[..., :3], 4):
         return usual
     low.tile = [_with_raw_mode(tile, _LOW_BYTES[_raw_mode(tile)]) for tile in _tiles(low)]
     values = high.astype(np.uint16) << 8 | np.asarray(low)
@@ -187,9 +190,12 @@ def _with_raw_mode(tile: Any, mode: str) -> Any:
 
 def _to_eight_bits(values: NDArray[Any]) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    peak = values.max()
-    if values.dtype.kind == "f" or values.min() < 0 or peak >= 1 << 16:
+    if values.dtype.kind == "f" or values.min() < 0 or values.max() >= 1 << 16:
         raise PictureError("32-bit pixels have no agreed range; save the picture with 8 or 16 bits")
     # Industrial cameras store 10 or 12 bits in 16, which as such would be all but black.
-    bits = next(bits for bits in (8, 10, 12, 16) if peak < 1 << bits)
-    return Image.fromarray((values >> (bits - 8)).astype(np.uint8))
+    bits = next(bits for bits in (8, 10, 12, 16) if _fits(values, bits))
+    return Image.fromarray(np.minimum(values >> (bits - 8), 255).astype(np.uint8))
+
+
+def _fits(values: NDArray[Any], bits: int) -> bool:
+    return bool(np.count_nonzero(values > (1 << bits) - 1) <= _STRAY_SHARE * values.size)

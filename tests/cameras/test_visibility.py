@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageOps
 from edgecount.cameras.visibility import BLANK, VisibilityCheck
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.images import read_picture, require_pictures
+from harness import plain_views
 from harness import spoiled_views as views
 from harness.clips import BLACK, SCENE
 from harness.spoiled_views import filmed, light_of, picture_of
@@ -123,6 +124,29 @@ def test_an_empty_room_passes_as_the_light_halves(random):
     for share in np.linspace(1, 0.5, 6):
         light = share * views.gaussian_blur(light_of(room), 1)
         assert problem(filmed(light, random, 3, codec="h264")) is None
+
+
+@pytest.mark.parametrize("surface", plain_views.SURFACES)
+@pytest.mark.parametrize("codec", CODECS)
+def test_a_plain_floor_or_road_passes_unless_it_is_blurred(surface, codec, random):
+    light = surface(SIZE, random)
+    assert problem(filmed(light, random, 1, caption=True, codec=codec)) is None
+    assert_refused([filmed(views.gaussian_blur(light, 8), random, 3, codec=codec)], "covered")
+
+
+@pytest.mark.parametrize("box", [(300, 0, 303, 360), (0, 170, 640, 173)], ids=["down", "across"])
+def test_one_faint_line_in_either_direction_shows_that_the_lens_is_free(box, random):
+    light = np.float32(np.linspace(100, 130, SIZE[0]))[None, :, None] + 0 * LIGHT
+    assert_refused([filmed(light, random)], "covered")
+    light[box[1] : box[3], box[0] : box[2]] -= 12
+    assert problem(filmed(light, random)) is None
+
+
+@pytest.mark.parametrize("colour", ["yellow", "#30c030", "black"])
+def test_a_coloured_title_is_no_line_on_a_floor(colour, random):
+    tape = filmed(views.tape(LIGHT, random), random).to_image()
+    ImageDraw.Draw(tape).text((200, 100), "North entrance", colour, font_size=30)
+    assert_refused([tape], "covered")
 
 
 @pytest.mark.parametrize("colour", ["#202020", "#505050", "#e6e6e6", "#287846", "#285ab4"])

@@ -8,8 +8,9 @@ import tifffile
 from PIL import Image, ImageOps, PngImagePlugin
 
 from edgecount.runtime.checks.scenes import generated_scene
-from edgecount.runtime.errors import PictureError
+from edgecount.runtime.errors import PictureError, UndecodableError
 from edgecount.runtime.images import find_pictures, read_picture, stored_size, upright_size
+from harness.clips import jpeg_of
 from tests.support import save_heif
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
@@ -176,6 +177,56 @@ def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_pixels(tmp_path, options
             assert np.array_equal(read_picture(whole[:length]), expected), length
             read.append(length)
     assert "progressive" in options or len(whole) - 2 in read
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}, {"progressive": True}])
+def test_an_end_marker_does_not_make_a_part_of_a_jpeg_whole(tmp_path, mode, options):
+    scene = generated_scene((203, 161), seed=1).convert(mode)
+    # As a thumbnail has one.
+    whole = jpeg_of(scene, comment=b"\xff\xd9", **options)
+    assert read_picture(whole + bytes(9)).size == scene.size
+    for share in (0.25, 0.4, 0.6):
+        cut = whole[: int(share * len(whole))] + b"\xff\xd9"
+        (path := tmp_path / "a.jpg").write_bytes(cut)
+        with Image.open(path) as opened:
+            for picture in (cut, cut + bytes(999), cut + whole, path, opened):
+                with pytest.raises(UndecodableError):
+                    read_picture(picture)
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}, {"optimize": True}])
+@pytest.mark.parametrize("top", [0, 40])
+def test_a_whole_jpeg_may_end_in_grey(options, top):
+    scene = generated_scene((203, 161), seed=1)
+    scene.paste((128, 128, 128), (0, top, *scene.size))
+    jpeg = jpeg_of(scene, comment=b"\xff\xd9", **options)
+    assert np.array_equal(read_picture(jpeg + b"more"), Image.open(io.BytesIO(jpeg)))
+
+
+@pytest.mark.parametrize("stray", [1024, 4095, 65535])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_few_bright_pixels_do_not_darken_a_deep_picture(tmp_path, mode, stray):
+    expected = np.array(generated_scene((96, 64), seed=1).convert(mode))
+    values = expected.astype(np.uint16) * 4
+    values[5, 7:10] = stray
+    expected[5, 7:10] = 255
+    tifffile.imwrite(path := tmp_path / "a.tif", values)
+    assert np.array_equal(read_picture(path), Image.fromarray(expected).convert("RGB"))
+
+
+def test_a_bright_part_of_a_deep_picture_is_not_clipped():
+    values = np.full((64, 96), 800, np.uint16)
+    values[:8, :8] = 3200
+    assert set(np.unique(read_picture(Image.fromarray(values)))) == {50, 200}
+
+
+@pytest.mark.parametrize("transfer, level", [(16, 115), (18, 136)], ids=["PQ", "HLG"])
+def test_an_hdr_heif_is_tone_mapped(tmp_path, transfer, level):
+    """By BT.2100 these levels are about 57 nits, which an ordinary picture has at 150."""
+    tags = {"transfer_characteristics": transfer, "color_primaries": 9, "matrix_coefficients": 9}
+    save_heif(Image.new("RGB", (64, 64), (level,) * 3), tmp_path / "a.heic", **tags)
+    assert np.asarray(read_picture(tmp_path / "a.heic")).mean() == pytest.approx(150, abs=5)
 
 
 def test_what_is_transparent_is_white():

@@ -11,6 +11,7 @@ from av.video.codeccontext import VideoCodecContext
 from edgecount.cameras.frames import Frame, Orientation
 from edgecount.cameras.sources.ffmpeg_log import Complaints
 from edgecount.runtime.errors import SourceError
+from edgecount.runtime.hdr import Hdr
 
 if TYPE_CHECKING:
     Packet = av.Packet[Any]
@@ -114,4 +115,5 @@ class Decoder:
             is_damaged=self._is_damaged,
             pixel_aspect=float(self._pixel_aspect or self._codec.sample_aspect_ratio or 1),
             orientation=self._orientation,
+            hdr=Hdr.of(video.color_trc, video.color_primaries),
         )

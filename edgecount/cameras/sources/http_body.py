@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterator
 
 from edgecount.cameras.settings import SourceSettings
-from edgecount.cameras.sources.reader import open_input
+from edgecount.cameras.sources.reader import ONE_RESPONSE, open_input
 
 _RAW = {"raw_packet_size": str(1 << 16), "probesize": "32"}
 
@@ -16,7 +16,7 @@ class Body:
         self, camera: SourceSettings, url: str, options: dict[str, str] | None = None
     ) -> None:
         self._container = open_input(
-            camera, url, (options or {}) | _RAW, format="data", timeout=camera.timeout
+            camera, url, (options or {}) | _RAW, format=ONE_RESPONSE, timeout=camera.timeout
         )
         size = self._container.size or 0
         self.has_length = size > 0 and not _is_placeholder(size)

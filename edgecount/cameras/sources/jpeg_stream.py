@@ -3,17 +3,15 @@
 Small cameras get multipart wrong in many ways, so only the pictures' own markers are believed.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 
 from edgecount.runtime.errors import SourceError
+from edgecount.runtime.jpeg_files import MARKER
 
 START = b"\xff\xd8\xff"
 MAX_PICTURE_BYTES = 64 << 20
 
 _START_CODE, _END_CODE = 0xD8, 0xD9
-# Not the stuffed bytes and restart markers within a scan, nor the fill before a marker.
-_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 
 
 def split_jpegs(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -31,7 +29,7 @@ def split_jpegs(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 if start < 0:
                     break
                 at = 2
-            if not (marker := _MARKER.search(buffer, at)):
+            if not (marker := MARKER.search(buffer, at)):
                 at = max(at, len(buffer) - 1)
                 break
             code, end = buffer[marker.end() - 1], marker.end()

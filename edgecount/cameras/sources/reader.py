@@ -8,10 +8,14 @@ import av
 from av.container import InputContainer
 
 from edgecount.cameras.settings import SourceSettings
+from edgecount.cameras.sources import digest
 from edgecount.cameras.sources.ffmpeg_log import naming_certificate_faults
+from edgecount.runtime.errors import SourceError
 
 # FFmpeg would study a new stream for 5 seconds, which recovery cannot spare.
 QUICK_START = {"analyzeduration": "300000", "fpsprobesize": "0"}
+# The format that hands over a response's bytes as they are.
+ONE_RESPONSE = "data"
 _DEBIAN_AUTHORITIES = Path("/etc/ssl/certs/ca-certificates.crt")
 
 
@@ -20,6 +24,25 @@ def open_input(
 ) -> InputContainer:
     """The camera's own options overrule `options`. `how` goes to `av.open`."""
     options = _tls_options(camera) | options | {k: str(v) for k, v in camera.options.items()}
+    try:
+        return _open(target, options, how)
+    except av.HTTPUnauthorizedError:
+        is_url = isinstance(target, str)
+        challenge = digest.challenge_beyond_ffmpeg(target, camera.timeout) if is_url else None
+        if challenge is None:
+            raise
+    # A header serves for one request. RTSP, playlists and files with an index make several.
+    if how.get("format") != ONE_RESPONSE:
+        raise SourceError(
+            f"it asks for a digest login by {challenge.algorithm}, which FFmpeg lacks; "
+            "in the camera's settings, set the digest algorithm to MD5 alone"
+        )
+    login = f"Authorization: {challenge.authorization(target)}\r\n"
+    options["headers"] = login + options.get("headers", "")
+    return _open(digest.without_login(target), options, how)
+
+
+def _open(target: Any, options: dict[str, str], how: dict[str, Any]) -> InputContainer:
     with naming_certificate_faults():
         container = av.open(target, "r", options=options, metadata_errors="replace", **how)
     assert isinstance(container, InputContainer)

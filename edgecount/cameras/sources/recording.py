@@ -11,6 +11,7 @@ from av.container import InputContainer
 
 from edgecount.cameras.frames import Frame
 from edgecount.cameras.sources.decoder import Decoder, Packet, all_packets
+from edgecount.cameras.sources.joins import without_joins
 from edgecount.runtime.errors import SourceError
 from edgecount.runtime.images import PICTURE_SUFFIXES, read_picture
 from edgecount.runtime.picture_files import open_image
@@ -58,6 +59,11 @@ def recorded_frames(container: InputContainer) -> Generator[Frame, None, None]:
         raise SourceError(f"it has damaged frames: {damaged}" if damaged else "it has no frames")
 
 
+def frame_duration_s(container: InputContainer) -> float:
+    stream = container.streams.video[0]
+    return float(1 / (stream.average_rate or 25))
+
+
 class _Packets:
     """The video's, read one ahead: only what follows a packet shows that its end is missing."""
 
@@ -66,12 +72,14 @@ class _Packets:
         self.end_early = False
 
     def __iter__(self) -> Iterator[Packet]:
+        packets = all_packets(self._container)
         if size := self._transport_stream_bytes():
             # Opening has read the first packets, and nobody listened to what it found in them.
             self._container.seek(0, unsupported_byte_offset=True)
+            packets = without_joins(packets, self._container.name, self._video.id)
         held: Packet | None = None
-        end_s, longest_step_s = 0.0, float(1 / (self._video.average_rate or 25))
-        for packet in all_packets(self._container):
+        end_s, longest_step_s = 0.0, frame_duration_s(self._container)
+        for packet in packets:
             if packet.size:
                 self.end_early = packet.is_corrupt and packet.stream is not self._video
             if packet.pts is not None:

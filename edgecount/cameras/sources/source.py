@@ -19,6 +19,7 @@ from edgecount.cameras.sources.http_body import Body
 from edgecount.cameras.sources.newest import new_frames
 from edgecount.cameras.sources.reader import QUICK_START, open_input
 from edgecount.cameras.sources.recording import is_still, recorded_frames, still_frames
+from edgecount.cameras.sources.segments import find_segments, segment_frames
 from edgecount.runtime.errors import SiteError, SourceError
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
@@ -48,6 +49,12 @@ def check_source(camera: SourceSettings) -> None:
             raise SiteError(f"a URL must begin with one of {', '.join(_SCHEMES)}, not {url[1]}")
         if re.match(r"\w+://[^/:@\[]*:(?!\d+(/|\?|$))[^@]*[/#?].*@", source):
             raise SiteError("a password's /, # and ? must be written %2F, %23 and %3F in a URL")
+    elif Path(source).is_dir():
+        if not find_segments(Path(source)):
+            raise SiteError(
+                f"the folder {source} holds no videos; name the one that holds a camera's "
+                "segments itself, or for pictures use 'edgecount count'"
+            )
     elif is_file(source) and not Path(source).is_file():
         shown = source if shown_source(source) == source else "its source"
         raise SiteError(f"{shown} is no file, rtsp:// or http:// URL, /dev/video* or gst: pipeline")
@@ -86,7 +93,10 @@ class Source:
             return self._live(container, may_replay=gstreamer.plays_a_file(source))
         if is_file(source):
             # FFmpeg would take what stands before a colon in a relative path for a protocol.
-            if is_still(path := Path(source).absolute()):
+            path = Path(source).absolute()
+            if path.is_dir():
+                return Feed(segment_frames(camera, path), is_recording=True)
+            if is_still(path):
                 return Feed(still_frames(path), is_recording=True)
             return _recording(opened.enter_context(open_input(camera, str(path), {})))
         if source.startswith("http"):

@@ -1,0 +1,89 @@
+"""Telling a plain floor or road from a covered lens.
+
+Neither has strong edges. But a cover is too near to be in focus, so it shows only shading and the
+sensor's noise, while a surface has faint lines or a grain of its own.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecount.cameras.strips import BLACK, COARSE, Levels, Luma, quantile, ridges
+
+_LEAST_SAMPLES = 64
+
+# A joint, a kerb or a marking is sharp, stands out from the rest of its strip, and goes on in
+# the strips on both sides. Noise forms no lines.
+_LEAST_LINE, _LEAST_LINE_SHARPNESS, _LINE_OVER_NOISE = 2.0, 0.25, 2.5
+_LINE_REACH = 6  # samples
+# The share of the strips that lines must cross. A caption is wide, so it crosses more columns.
+_LINED_ROWS, _LINED_COLUMNS = 0.2, 0.4
+_CAPTION_WHITE = 235
+
+
+# From one size to its double, the ridges of a grain grow by a steady factor. Those of noise shrink,
+# and those of shading or blur grow ever faster.
+_LEAST_GROWTH, _MOST_GROWTH, _MOST_SPEEDUP = 1.0, 2.0, 1.1
+_LEAST_BROAD_GROWTH, _MOST_BROAD_GROWTH = 0.95, 1.8
+# Compression leaves a weak grain in smooth shading, and more where that is steep.
+_LEAST_GRAIN, _LEAST_GRAIN_PER_CONTRAST, _MOST_CONTRAST = 0.3, 0.01, 50
+
+
+def is_plain_surface(luma: Luma, rows: Levels, contrast: float) -> bool:
+    """`rows` are the luma's strips, and `contrast` its highlights less its shadows."""
+    if rows.shape[1] < _LEAST_SAMPLES:
+        return False
+    if _lined_share(rows) >= _LINED_ROWS:
+        return True
+    columns = replace(luma, pixels=luma.pixels.swapaxes(0, 1)).strips()
+    if columns.shape[1] < _LEAST_SAMPLES:
+        return False
+    return _has_grain(rows, columns, contrast) or _lined_share(columns) >= _LINED_COLUMNS
+
+
+def _has_grain(rows: Levels, columns: Levels, contrast: float) -> bool:
+    fine, coarse, broad = (_usual_ridges(rows) + _usual_ridges(columns)) / 2
+    if contrast > _MOST_CONTRAST or coarse < max(
+        _LEAST_GRAIN, _LEAST_GRAIN_PER_CONTRAST * contrast
+    ):
+        return False
+    if not _LEAST_GROWTH * fine <= coarse <= _MOST_GROWTH * fine:
+        return False
+    most_growth = min(_MOST_SPEEDUP * coarse / fine, _MOST_BROAD_GROWTH)
+    return bool(_LEAST_BROAD_GROWTH <= broad / coarse <= most_growth)
+
+
+def _usual_ridges(strips: Levels) -> Levels:
+    """Their median strength at the sizes of 2, 4 and 8 samples."""
+    strengths = []
+    for _ in range(3):
+        strips = (strips[:, :-1:2] + strips[:, 1::2]) / 2
+        strengths.append(quantile(np.abs(ridges(strips, 1)).ravel(), 0.5))
+    return np.array(strengths)
+
+
+def _lined_share(strips: Levels) -> float:
+    """The share of the strips that a sharp line crosses, however faint it is."""
+    is_drawn = _nearby((strips <= BLACK) | (strips >= _CAPTION_WHITE), _LINE_REACH)
+    is_seen = ~is_drawn[:, COARSE:-COARSE]
+    fine = np.abs(ridges(strips, 1))[:, COARSE - 1 : 1 - COARSE] * is_seen
+    coarse = _nearby(np.abs(ridges(strips, COARSE)), COARSE - 1)
+    # Compression wipes the noise from some strips, and leaves it in others.
+    own_noise = np.sort(fine, axis=1)[:, int(0.8 * fine.shape[1]), None]
+    noise = np.maximum(own_noise, quantile(fine[is_seen], 0.9))
+    least = np.maximum(_LINE_OVER_NOISE * noise, _LEAST_LINE)
+    is_edge = (fine >= least) & (fine >= _LEAST_LINE_SHARPNESS * coarse)
+    is_near_edge = _nearby(is_edge, _LINE_REACH)
+    is_line = is_edge[1:-1] & is_near_edge[:-2] & is_near_edge[2:]
+    return float(is_line.any(axis=1).mean())
+
+
+def _nearby(strips: NDArray[Any], reach: int) -> NDArray[Any]:
+    """The greatest value within `reach` samples."""
+    greatest = strips.copy()
+    for shift in range(1, reach + 1):
+        np.maximum(greatest[:, shift:], strips[:, :-shift], out=greatest[:, shift:])
+        np.maximum(greatest[:, :-shift], strips[:, shift:], out=greatest[:, :-shift])
+    return greatest
