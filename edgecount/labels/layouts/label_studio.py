@@ -25,7 +25,8 @@ from edgecount.runtime.errors import DataError
 from edgecount.runtime.images import PICTURE_SUFFIXES, upright_size
 
 _SHAPES = ("keypoint", "rectangle", "polygon", "ellipse")
-_UNREADABLE_SHAPES = ("brush", "bitmask", "magicwand", "vector", "videorectangle")
+# The keys under which its tools say where something is.
+_PLACES = {"x", "points", "rle", "imageDataURL", "vertices", "sequence"}
 _log = logging.getLogger(__name__)
 
 
@@ -110,12 +111,14 @@ def _chosen(picture: Path, submitted: list[_Annotation]) -> _Annotation:
 
 
 def _samples(picture: Path, results: list[_Result]) -> list[Sample]:
-    if unreadable := next((each for each in results if each.shape in _UNREADABLE_SHAPES), None):
-        raise ValueError(
-            f"{picture.name} has a {unreadable.shape}; "
-            "label each object with a point, box or outline"
-        )
     shapes = [each for each in results if each.shape in _SHAPES]
+    known = {each.id for each in shapes} - {None}
+    for other in results:
+        is_drawn = _PLACES & other.value.keys()
+        if is_drawn and other.shape not in _SHAPES and other.id not in known:
+            raise ValueError(
+                f"{picture.name} has a {other.type}; label each object with a point, box or outline"
+            )
     boxes = {each.id for each in shapes if each.shape == "rectangle"} - {None}
     # A template may have the tool and the list of classes apart.
     classes = {each.id: each.value["labels"] for each in results if each.type == "labels"}
