@@ -28,7 +28,8 @@ NOTHING = [
 
 
 @pytest.mark.parametrize(
-    ("name", "millions", "mb"), [("crowd", 3.8, 7.7), ("objects", 0.2, 0.8), ("people", 0.9, 3.5)]
+    ("name", "millions", "mb"),
+    [("crowd", 3.8, 7.7), ("objects", 0.2, 0.8), ("people", 1.3, 5.3), ("vehicles", 1.3, 5.3)],
 )
 def test_the_files_have_the_documented_sizes(name, millions, mb):
     parameters = sum(tensor.size for tensor in load_file(STARTERS[name]).values())
@@ -41,13 +42,14 @@ def test_crowd_counts_nothing_in_nothing(exported_crowd):
         assert [counter.count(picture).count for picture in NOTHING] == [0] * 4
 
 
-def test_people_counts_next_to_nothing_in_nothing(own_cache):
-    with Counter("people") as counter:
-        assert all(counter.count(picture).count < 0.1 for picture in NOTHING)
+@pytest.mark.parametrize("name", ["people", "vehicles"])
+def test_a_student_counts_nothing_in_nothing(own_cache, name):
+    with Counter(name) as counter:
+        assert [counter.count(picture).count for picture in NOTHING] == [0] * 4
 
 
 @pytest.mark.parametrize(
-    ("name", "mae", "f1_8", "f1_4"), [("crowd", 9.2, 0.756, 0.520), ("people", 6.0, 0.748, 0.543)]
+    ("name", "mae", "f1_8", "f1_4"), [("crowd", 9.2, 0.756, 0.520), ("people", 6.8, 0.774, 0.488)]
 )
 def test_heads_are_found_as_well_as_measured_on_every_tenth_test_photo(
     exported_crowd, own_cache, name, mae, f1_8, f1_4

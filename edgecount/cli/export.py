@@ -19,7 +19,7 @@ _LARGEST_BUDGET_PERCENT = 25
 
 
 def export(
-    model: Annotated[str, typer.Argument(help="A checkpoint, or a starter: crowd or objects.")],
+    model: Annotated[str, typer.Argument(help="A checkpoint, or the name of a starter.")],
     output: Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder to write.")],
     classes: Annotated[
         list[str] | None,

@@ -9,10 +9,11 @@ import typer
 from edgecount.runtime.errors import UsageError
 
 BundlePath = Annotated[
-    str, typer.Argument(metavar="BUNDLE", help="A folder written by export, or 'people'.")
+    str, typer.Argument(metavar="BUNDLE", help="A folder written by export, or people or vehicles.")
 ]
 BundlePaths = Annotated[
-    list[str], typer.Argument(metavar="BUNDLE...", help="Folders written by export, or 'people'.")
+    list[str],
+    typer.Argument(metavar="BUNDLE...", help="Folders written by export, or people or vehicles."),
 ]
 LabelledData = Annotated[Path, typer.Argument(help="Labelled pictures; the layout is recognised.")]
 BackendName = Annotated[

@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 def watch(
     bundle: Annotated[
         str | None,
-        typer.Argument(metavar="BUNDLE", help="A folder written by export, or 'people'."),
+        typer.Argument(metavar="BUNDLE", help="A folder written by export, or people or vehicles."),
     ] = None,
     sources: Annotated[
         list[str] | None,

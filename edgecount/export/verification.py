@@ -64,7 +64,9 @@ def make_reference(pytorch: Backend, pipeline: Pipeline, texts: NDArray[np.float
 
 
 def _generated_row(pipeline: Pipeline, row: int, seed: int) -> Tensors:
-    tiles = pipeline.cut(generated_scene(_REFERENCE_SIZE, seed))
+    # The check at a camera's size needs a corner that sees nothing beyond the reference's edges.
+    width, height = (max(side, pipeline.reach + 1) for side in _REFERENCE_SIZE)
+    tiles = pipeline.cut(generated_scene((width, height), seed))
     return take_rows(tiles.inputs, [row % len(tiles.origins)])
 
 

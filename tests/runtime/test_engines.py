@@ -134,19 +134,19 @@ def test_an_engine_is_checked_as_a_scheduler_replays_it(gpu, edgecount, small, f
     edgecount("build", small, "--precision", "fp16", "--max-batch", 2).assert_refused("rejected")
 
 
-def empty_if_large(density):
-    return density * (density.shape[-1] < 200)
+def empty_if_large(scores):
+    return scores * (scores.shape[-1] < 200)
 
 
-def empty_in_the_middle_of_a_frame(density):
-    if density.shape[-2:] == (272, 480):
-        density[..., 100:170, 200:280] = 0
-    return density
+def empty_in_the_middle_of_a_frame(scores):
+    if scores.shape[-2:] == (272, 480):
+        scores[..., 100:170, 200:280] = 0
+    return scores
 
 
 @pytest.mark.parametrize("spoil", [empty_if_large, empty_in_the_middle_of_a_frame])
 def test_a_students_engine_is_checked_at_a_cameras_size(gpu, edgecount, own_cache, spoil):
-    gpu.tensorrt.faults = {"fp32": lambda outputs: {"density": spoil(outputs["density"])}}
+    gpu.tensorrt.faults = {"fp32": lambda outputs: outputs | {"scores": spoil(outputs["scores"])}}
     edgecount("build", "people", "--precision", "fp32").assert_refused("rejected", "1920x1088")
 
 

@@ -342,9 +342,9 @@ def test_threads_that_share_an_engine_get_the_cpus_counts(request, people, gpu):
         request.getfixturevalue("install_stand_ins")("10.3")
     scenes = [generated_scene((192 + 32 * (seed % 3), 128), seed) for seed in range(12)]
     with Counter(people, backend="onnxruntime-cpu") as counter:
-        expected = [counter.count(scene).count for scene in scenes]
+        expected = [counter.count(scene).density.sum() for scene in scenes]
     engine = Counter(people, backend="tensorrt", precision="fp32")
     with engine, ThreadPoolExecutor(4) as callers:
-        found = [result.count for result in callers.map(engine.count, 4 * scenes)]
+        found = [result.density.sum() for result in callers.map(engine.count, 4 * scenes)]
     assert len(set(expected)) == len(scenes)
     assert found == pytest.approx(4 * expected, abs=1e-3)

@@ -59,12 +59,12 @@ def test_there_are_as_many_points_as_objects_and_the_strongest_stay():
     assert_close(decoded(density).points, [(2, 2, 0.9), (30, 30, 0.8)], 1e-5)
 
 
-@pytest.mark.parametrize("size", [(1250, 200), (200, 1250), (1050, 1030)])
+@pytest.mark.parametrize("size", [(1500, 200), (200, 1500), (1300, 1290)])
 def test_windows_leave_no_seams(size):
-    bundle, scene = Bundle.open("people"), generated_scene((1250, 1250), 3).crop((0, 0, *size))
+    bundle, scene = Bundle.open("people"), generated_scene((1500, 1500), 3).crop((0, 0, *size))
     with open_backend(bundle, None, None) as backend:
         whole = Predictor(bundle.manifest.pipeline, bundle.manifest.classes, backend)
-        cut = whole.using(pipeline=replace(whole.pipeline, tile=1024))
+        cut = whole.using(pipeline=replace(whole.pipeline, tile=1280))
         (expected,), (found,) = whole.count(scene), cut.count(scene)
     assert len(cut.prepare(scene).origins) == cut.pipeline.tile_count(size) > 1
     assert expected.count > 3
@@ -101,7 +101,9 @@ def test_one_engine_takes_every_size_with_a_bounded_number_of_contexts(stand_ins
     assert len(stand_ins.built) == 1
 
 
-def test_watch_replays_a_graph_and_gives_each_frame_its_own_count(stand_ins, edgecount, tmp_path):
+def test_watch_replays_a_graph_and_gives_each_frame_its_own_count(
+    stand_ins, edgecount, site_student, tmp_path
+):
     clip = write_clip(tmp_path / "clip.mp4", [generated_scene((320, 192), n) for n in range(12)])
     launchers, launch = set(), stand_ins.cuda.cudaGraphLaunch
 
@@ -111,7 +113,10 @@ def test_watch_replays_a_graph_and_gives_each_frame_its_own_count(stand_ins, edg
 
     stand_ins.cuda.cudaGraphLaunch = noted
     on_gpu, on_cpu = (
-        [line["count"] for line in edgecount("watch", "people", clip, *how, "--format=jsonl").lines]
+        [
+            line["count"]
+            for line in edgecount("watch", site_student, clip, *how, "--format=jsonl").lines
+        ]
         for how in (["--precision=fp32"], ["--backend=onnxruntime-cpu"])
     )
     assert len(set(on_cpu)) == 12 and on_gpu == pytest.approx(on_cpu, rel=1e-4)
@@ -125,8 +130,10 @@ def test_int8_keeps_its_budget_and_the_graphs_compile(edgecount, scenes, tmp_pat
         "export", "people", "--output", bundle, "--precision", "int8", "--images", scenes
     )
     assert outcome.status == 0, outcome.err
-    drifts = [graph.drift for graph in Bundle.open(bundle).manifest.graphs if graph.is_approximate]
-    assert len(drifts) == 2 and 0 < min(drifts) <= max(drifts) <= 0.03
+    graphs = [graph for graph in Bundle.open(bundle).manifest.graphs if graph.is_approximate]
+    assert len(graphs) == 2 and all(graph.drift <= 0.03 for graph in graphs)
+    # Whole counts need not drift at all, but rounding shows in the scores.
+    assert all(graph.parity["scores_l2"] > 1e-3 for graph in graphs)
     assert compile_for_rtx(bundle, tmp_path)[0].out.count("Compiled") == 2
     nodes = onnx.load(bundle / "model.fp16.onnx").graph.node
     assert {node.op_type for node in nodes} <= PORTABLE_OPERATORS
@@ -143,6 +150,13 @@ def test_the_ready_bundle_counts_as_its_checkpoint(photo):
     for precision, tolerance in (("fp32", 1e-4), ("fp16", 0.02)):
         with Counter("people", precision=precision) as counter:
             assert counter.count(photo).count == pytest.approx(expected.count, rel=tolerance)
+
+
+def test_vehicles_is_ready_too_and_is_its_checkpoints_export(edgecount, photo):
+    manifest = Bundle.open("vehicles").manifest
+    assert manifest.pipeline == load_source(manifest.source, None).pipeline()
+    (line,) = edgecount("count", "vehicles", photo, "--format=jsonl").lines
+    assert line["class"] == "vehicles" and line["count"] == len(line["sizes"])
 
 
 def test_it_counts_without_torch_and_writes_nothing_into_the_package(photo, own_cache):
@@ -210,16 +224,20 @@ def test_a_users_own_bundle_of_that_name_comes_first(
     (site := tmp_path / "site").mkdir()
     config = write_site(site, "people", [{"name": "a", "source": photo}])
 
-    def gives_whole_counts():
+    with Counter(exported_crowd) as own, Counter("people") as ready:
+        own_count = own.count(photo).count
+        assert own_count != ready.count(photo).count
+
+    def counts_with_own():
         commands = (("count", "people", photo), ("watch", "--config", config))
-        return [type(edgecount(*c, "--format=jsonl").lines[0]["count"]) is int for c in commands]
+        return [edgecount(*c, "--format=jsonl").lines[0]["count"] == own_count for c in commands]
 
     edgecount("count", "./people", photo).assert_refused("no such bundle")
     edgecount("watch", "./people", photo).assert_refused("no such bundle")
     (tmp_path / "people").mkdir()
-    assert gives_whole_counts() == [False, False]
+    assert counts_with_own() == [False, False]
     (tmp_path / "people").rmdir()
     linked_copy(exported_crowd, tmp_path / "people")
-    assert gives_whole_counts() == [True, False]
+    assert counts_with_own() == [True, False]
     linked_copy(exported_crowd, site / "people")
-    assert gives_whole_counts() == [True, True]
+    assert counts_with_own() == [True, True]

@@ -131,7 +131,9 @@ def test_all_families_count_as_count_does(edgecount, people, crowd, small, tmp_p
 
 @pytest.mark.slow
 @pytest.mark.needs("tritonserver")
-def test_a_new_version_takes_over_under_load(edgecount, people, tmp_path):
+def test_a_new_version_takes_over_under_load(edgecount, site_student, tmp_path):
+    # Only a density's sum takes a count scale.
+    people = shutil.copytree(site_student, tmp_path / "people")
     write, stopping = ("triton", people, "--output", tmp_path / "models"), threading.Event()
     edgecount(*write, "--instances", 2)
     counts = []
