@@ -43,7 +43,8 @@ def export(edgecount, folder, small_vlcounter, monkeypatch):
 
     def write_exact(_job, _network, staging):
         (path := staging / "model.fp32.onnx").touch()
-        return [Graph(stored_file(path), "fp32", ["cpu", "gpu"], {})], []
+        graphs = [Graph(stored_file(path), "fp32", ["cpu", "gpu"], {})]
+        return SimpleNamespace(graphs=graphs, verdicts={}, reference=reference)
 
     reference = SimpleNamespace(write=lambda path: path.touch() or stored_file(path))
     monkeypatch.setattr(exporter, "make_reference", lambda *_: reference)
