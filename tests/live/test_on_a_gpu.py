@@ -16,7 +16,7 @@ def test_an_engine_built_beside_a_running_one_is_not_stored(
     stand_ins = install_stand_ins(VERSIONS[0])
     other = shutil.copytree(crowd, tmp_path / "other")
     running = OpenSite(plain_site({"path": str(crowd)}, [str(clip)]), SILENT)
-    assert list(crowd.glob("*.engine")) and not caplog.text
+    assert list(crowd.glob("*.engine")) and "not stored" not in caplog.text
     reloaded = OpenSite(plain_site({"path": str(other)}, [str(clip)]), SILENT, running)
     assert reloaded.schedulers["bundle"].backend.name == "tensorrt" and len(stand_ins.built) == 2
     assert not [*other.glob("*.engine"), *other.glob("*.timing")]

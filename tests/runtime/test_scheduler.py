@@ -247,6 +247,7 @@ def test_a_forgotten_counter_leaves_no_thread_and_no_backend(crowd, photo):
     counter.count(photo)
     backend = weakref.ref(counter.predictor.backend)
     del counter
+    gc.collect()
     eventually(lambda: set(threading.enumerate()) <= before)
     gc.collect()
     assert backend() is None

@@ -120,8 +120,8 @@ import os, torch
 from edgecount.cli import main
 from edgecount.training.loop import Trainer
 run = Trainer.run
-def run_and_keep(self, progress, **options):
-    history = run(self, progress, **options)
+def run_and_keep(self, *arguments):
+    history = run(self, *arguments)
     kept = (history.losses, self._task.network.class_embed.weight)
     torch.save(kept, __file__ + os.environ["RANK"])
     return history
