@@ -83,6 +83,8 @@ class OnnxRuntimeBackend(Backend):
         options.intra_op_num_threads = 1 if workers > 1 else restricted_cores() or 0
         # Otherwise its threads keep every core busy while the next picture is being decoded.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Within a run too, a thread that waits for one that the host has displaced should make way.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "30")
         # TF32 is on by default, and would make "fp32" as coarse as FP16.
         providers = [(_CUDA_PROVIDER, {"use_tf32": 0})] if cuda else ["CPUExecutionProvider"]
         try:
