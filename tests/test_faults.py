@@ -31,6 +31,7 @@ def limit(kind, size):
     return f"import resource; resource.setrlimit(resource.RLIMIT_{kind}, ({size}, {size}))"
 
 
+@pytest.mark.slow
 def test_a_killed_export_leaves_the_old_bundle_and_the_next_one_tidies_up(edgecount, crowd):
     before, export = contents(crowd), ("export", "crowd", "--output", crowd, "--precision", "fp32")
     assert run_in_process_of_its_own(*export, prelude=KILLED_WHILE_WRITING).status == -9

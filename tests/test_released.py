@@ -93,7 +93,7 @@ OBJECTS = ["objects", "--classes", "balls,people"]
 @pytest.mark.parametrize(
     ("bundle_format", "starter"),
     [
-        *((number, ["crowd"]) for number in COMMITS),
+        *(pytest.param(number, ["crowd"], marks=pytest.mark.slow) for number in COMMITS),
         *(pytest.param(number, OBJECTS, marks=pytest.mark.slow) for number in COMMITS),
         (3, ["people"]),
     ],

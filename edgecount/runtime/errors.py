@@ -57,6 +57,10 @@ class NonFiniteError(BackendError):
     """A graph gave NaN or infinity, which is never turned into a count."""
 
 
+class OutOfMemoryError(BackendError, MemoryError):
+    """A run on the CPU that got no memory. The next one may."""
+
+
 class BuildError(BackendError):
     """TensorRT could not compile a graph."""
 

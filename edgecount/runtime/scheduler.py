@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from edgecount.runtime.backends.base import Backend
-from edgecount.runtime.errors import BackendError, NonFiniteError
+from edgecount.runtime.errors import BackendError, NonFiniteError, OutOfMemoryError
 from edgecount.runtime.families.base import Tensors, join_rows
 
 # A run has stalled once it takes this many times as long as any recent one of its shape.
@@ -23,6 +23,7 @@ _FIRST_STALL_S = 120.0
 """For a shape that has not run lately, and for the host's work on a picture."""
 _RECENT_RUNS = 200
 _CLOSING_POLL_S = 0.05
+_PASSING_ERRORS = (NonFiniteError, OutOfMemoryError)
 _CLOSED = "the counter is closed"
 
 _Shape = tuple[object, ...]
@@ -164,7 +165,7 @@ class Scheduler:
             try:
                 self._hand_out(batch, self._run(batch))
             except Exception as error:
-                if isinstance(error, BackendError) and not isinstance(error, NonFiniteError):
+                if isinstance(error, BackendError) and not isinstance(error, _PASSING_ERRORS):
                     self._give_up(error)
                 for part in batch:
                     _fail(part.job, error)

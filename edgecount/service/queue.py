@@ -135,10 +135,10 @@ def _refusing(answer: Future[Response]) -> Iterator[None]:
     """An error that went into the future would keep the picture alive, in a reference cycle."""
     try:
         yield
+    except MemoryError:
+        answer.set_result(refusal(503, "out of memory; try again, or send a smaller picture"))
     except EdgecountError as error:
         status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 400)
         answer.set_result(refusal(status, printable(str(error))))
-    except MemoryError:
-        answer.set_result(refusal(503, "out of memory; try again, or send a smaller picture"))
     except Exception as error:
         answer.set_exception(error)

@@ -233,6 +233,7 @@ def test_graphs_that_drift_under_the_new_settings_are_dropped(
     assert Bundle.open(fast_crowd).manifest == before.manifest
 
 
+@pytest.mark.slow
 def test_a_gpus_graphs_wait_until_a_gpu_has_measured_them(
     calibrate_fast, edgecount, fast_crowd, install_stand_ins, monkeypatch
 ):

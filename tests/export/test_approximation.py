@@ -142,6 +142,7 @@ def fast_small(once, small_vlcounter):
     return once("fast-small", lambda path: exporter.export_bundle(small_vlcounter, path, options))
 
 
+@pytest.mark.slow
 def test_vlcounter_takes_a_wider_stride_and_merges_tokens(edgecount, fast_small, tmp_path):
     bundle = linked_copy(fast_small, tmp_path / "bundle")
     cheapest = Bundle.open(bundle).approximate_graphs("gpu")[0].shortcuts
@@ -188,6 +189,7 @@ def test_merging_equal_neighbours_changes_next_to_nothing(small_vlcounter):
     assert errors().max() < 1e-3
 
 
+@pytest.mark.slow
 def test_more_layers_stay_in_float_until_int8_keeps_its_limit(
     edgecount, scenes, tmp_path, monkeypatch
 ):

@@ -87,6 +87,7 @@ def test_tensorrt_rtx_compiles_fp16_with_all_attention_fused(request, family, at
     assert fused == attentions
 
 
+@pytest.mark.slow
 def test_cltr_through_the_stand_ins(stand_ins, edgecount, cltr_bundle, tmp_path):
     bundle = linked_copy(cltr_bundle, tmp_path / "bundle")
     assert edgecount("build", bundle, "--max-batch", 4).status == 0
@@ -96,6 +97,7 @@ def test_cltr_through_the_stand_ins(stand_ins, edgecount, cltr_bundle, tmp_path)
     assert abs(line["count"] - 1430) <= 3
 
 
+@pytest.mark.slow
 def test_vlcounter_through_the_stand_ins(stand_ins, edgecount, vlcounter_bundle, tmp_path):
     bundle = linked_copy(vlcounter_bundle, tmp_path / "bundle")
     with Counter(bundle, backend="tensorrt") as counter:

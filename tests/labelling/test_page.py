@@ -96,6 +96,7 @@ def tray(seed):
     return picture, centres.tolist()
 
 
+@pytest.mark.slow
 def test_from_a_video_to_a_count(page, edgecount, tmp_path, own_cache):
     pictures, centres = zip(*map(tray, range(6)), strict=True)
     clip, site = write_clip(tmp_path / "a.mp4", pictures, fps=1), tmp_path / "site"

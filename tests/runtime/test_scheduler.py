@@ -13,7 +13,7 @@ import pytest
 
 from edgecount import Counter
 from edgecount.runtime.backends.base import Backend
-from edgecount.runtime.errors import BackendError, NonFiniteError
+from edgecount.runtime.errors import BackendError, NonFiniteError, OutOfMemoryError
 from edgecount.runtime.scheduler import Scheduler
 from harness import ROOT
 from harness.services import eventually
@@ -136,11 +136,12 @@ def test_a_backends_error_fails_what_runs_waits_and_comes_later():
         assert len(backend.batches) == 2 and not scheduler.is_healthy
 
 
-def test_an_error_of_the_host_fails_one_run_only():
+@pytest.mark.parametrize("error", [MemoryError(), OutOfMemoryError()])
+def test_a_lack_of_memory_fails_one_run_only(error):
     backend = Doubling()
     with Scheduler(backend) as scheduler:
         failing = scheduler.submit(tiles(1))
-        backend.next_run()(MemoryError())
+        backend.next_run()(error)
         assert isinstance(failing.exception(WAIT_S), MemoryError)
         backend.is_held = False
         assert firsts(scheduler.submit(tiles(2))) == [4] and scheduler.is_healthy

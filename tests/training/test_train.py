@@ -113,6 +113,7 @@ def test_a_collapse_stops_the_run(edgecount, discs, tmp_path, monkeypatch):
     assert not output.exists()
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun_train_one_model(edgecount, discs, tmp_path, finished):
     alone, together = tmp_path / "alone.safetensors", tmp_path / "together.safetensors"
     (script := tmp_path / "train.py").write_text("""

@@ -1,6 +1,7 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import numpy as np
 
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.cuda import find_gpu
-from edgecount.runtime.errors import BackendError, UnavailableError, first_line
+from edgecount.runtime.errors import BackendError, OutOfMemoryError, UnavailableError, first_line
 from edgecount.runtime.extras import (
     CUDNN_PACKAGES,
     clashes,
@@ -32,6 +33,8 @@ CUDA = "onnxruntime-cuda"
 _LEAST_TILES_PER_WORKER = 3
 _CUDA_PROVIDER = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
+# Its errors tell a lack of memory only in their text.
+_NO_MEMORY = re.compile("bad.alloc|Failed to allocate memory")
 _PRINT_PROVIDERS = (
     "import sys; sys.path[:] = sys.argv[1:]; import onnxruntime; "
     "print(*onnxruntime.get_available_providers())"
@@ -113,6 +116,10 @@ class OnnxRuntimeBackend(Backend):
         try:
             return dict(zip(self._outputs, self._session.run(None, feeds), strict=True))
         except Exception as error:
+            if self.name == CPU and (
+                isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))
+            ):
+                raise OutOfMemoryError(f"{self.name} ran out of memory") from error
             raise BackendError(self._explain(f"{self.name} failed: {first_line(error)}")) from error
 
     def _explain(self, failure: str) -> str:
