@@ -54,8 +54,8 @@ class Queue:
 
     def __init__(self, places: int, monitoring: Monitoring) -> None:
         self.places = places
-        self.workers = ThreadPoolExecutor(min(max(usable_cores() // 2, 2), 4), "count")
-        self._readers = ThreadPoolExecutor(_READERS, "admit")
+        self.workers = _started_pool(min(max(usable_cores() // 2, 2), 4), "count")
+        self._readers = _started_pool(_READERS, "admit")
         self._observe = monitoring.observe
         self._large = threading.Lock()
         self._lock = threading.Lock()
@@ -142,3 +142,12 @@ def _refusing(answer: Future[Response]) -> Iterator[None]:
         answer.set_result(refusal(status, printable(str(error))))
     except Exception as error:
         answer.set_exception(error)
+
+
+def _started_pool(threads: int, name: str) -> ThreadPoolExecutor:
+    """With all its threads, since none can be started while a large picture takes the memory."""
+    pool = ThreadPoolExecutor(threads, name)
+    all_started = threading.Barrier(threads)
+    for _ in range(threads):
+        pool.submit(all_started.wait)
+    return pool

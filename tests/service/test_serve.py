@@ -226,7 +226,7 @@ def test_out_of_memory_is_503_and_ends_nothing(monkeypatch):
         resource.prlimit(server.pid, resource.RLIMIT_AS, (room, resource.RLIM_INFINITY))
         for picture in (*pictures, webp.getvalue()):
             status, answer = post(server.port, picture)
-            assert status == 503 and "out of memory" in answer["error"]
+            assert status == 503 and "out of memory" in answer["error"], answer
         assert post(server.port, JPEG[:2000])[0] == 415
         assert post(server.port, JPEG)[0] == fetch(server.port, "/health")[0] == 200
 
