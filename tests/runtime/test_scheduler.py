@@ -212,8 +212,8 @@ counter = Counter(sys.argv[1])
 """
 
 
-def test_a_programs_exit_handler_can_still_count(crowd, photo):
-    command = [sys.executable, "-c", AT_EXIT, crowd, photo]
+def test_a_programs_exit_handler_can_still_count(own_cache, photo):
+    command = [sys.executable, "-c", AT_EXIT, "people", photo]
     assert int(subprocess.check_output(command, cwd=ROOT)) > 5
 
 
