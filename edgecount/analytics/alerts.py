@@ -18,13 +18,22 @@ class AlertState:
         self._differs_since: float | None = None
         self._last_clock = -math.inf
 
-    def update(self, clock: float, count: float) -> bool | None:
-        """None if it was on before a long outage, and the counts since have not settled it."""
+    def update(self, clock: float, count: float, is_doubtful: bool = False) -> bool | None:
+        """None if it was on before a long outage, and the counts since have not settled it.
+
+        A doubtful count may switch it on, but never off.
+        """
         # It may be long over, or the first counts may be low because a cover is still coming off.
         if self._was_interrupted and clock - self._last_clock > self.alert.hold:
             self._is_in_doubt = self._is_on
+        elapsed = clock - self._last_clock
         self._last_clock = clock
         self._was_interrupted = False
+        if is_doubtful and self._is_on:
+            # It enters no median, and its time is no part of a hold time.
+            if self._differs_since is not None:
+                self._differs_since += elapsed
+            return None if self._is_in_doubt else True
         if self.alert.is_met(self._median.add(clock, count)) == self._is_on:
             self._differs_since = None
             self._is_in_doubt = False

@@ -41,7 +41,7 @@ class ClassState:
         self.alerts = {}
         for name, state in self._alerts.items():
             count = zoned.zones[state.alert.zone] if state.alert.zone else result.count
-            self.alerts[name] = state.update(clock, count)
+            self.alerts[name] = state.update(clock, count, bool(result.doubts))
         if self.lines is None or zoned.followed is None:
             return {}
         tracks = self._tracker.update(zoned.followed, (result.width, result.height), time, clock)

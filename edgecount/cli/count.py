@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from PIL import Image
 
-from edgecount.cli.count_table import print_counts
+from edgecount.cli.count_table import Row, print_counts
 from edgecount.cli.options import (
     BackendName,
     BundlePath,
@@ -33,7 +33,10 @@ from edgecount.runtime.images import as_image, require_pictures
 from edgecount.runtime.results import Drawing, Result
 from edgecount.text import csv_line, split_list
 
-_CSV_COLUMNS = ("source", "class", "count", "width", "height", "backend", "precision", "may_be_low")
+_CSV_COLUMNS = (
+    *("source", "class", "count", "width", "height"),
+    *("backend", "precision", "may_be_low", "doubt"),
+)
 
 
 class CountFormat(str, Enum):
@@ -122,7 +125,7 @@ class _Printer:
 
     def __init__(self, output_format: CountFormat) -> None:
         self._format = output_format
-        self._table: list[tuple[tuple[str, ...], bool]] = []
+        self._table: list[Row] = []
         if output_format is CountFormat.csv:
             _print_csv(_CSV_COLUMNS)
 
@@ -135,7 +138,7 @@ class _Printer:
             _print_csv(tuple(line[column] for column in _CSV_COLUMNS))
         else:
             cells = (str(path), result.class_name, format_count(result.count))
-            self._table.append((cells, result.may_be_low))
+            self._table.append(Row(cells, result.may_be_low, result.doubt))
 
     def finish(self) -> None:
         if self._table:

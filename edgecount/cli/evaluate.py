@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgecount.cli.count_table import print_counts
+from edgecount.cli.count_table import Row, print_counts
 from edgecount.cli.options import (
     BackendName,
     BundlePath,
@@ -93,6 +93,8 @@ def _print(evaluation: "Evaluation") -> None:
         say(f"Careful: {warning}")
     if low := sum(entry.may_be_low for entry in evaluation.pictures):
         say(f"{low} of the counts may be low: part of the picture is too crowded for the model.")
+    if doubtful := sum(bool(entry.doubt) for entry in evaluation.pictures):
+        say(f"{doubtful} of the counts are marked as doubtful.")
     if evaluation.localisation:
         say("")
         print_table(
@@ -106,9 +108,10 @@ def _print(evaluation: "Evaluation") -> None:
     print_counts(
         ("worst pictures", "class", "true", "predicted"),
         [
-            (
+            Row(
                 (entry.source, entry.class_name, *map(format_count, (entry.true, entry.predicted))),
                 entry.may_be_low,
+                entry.doubt,
             )
             for entry in evaluation.pictures[:_WORST_SHOWN]
         ],

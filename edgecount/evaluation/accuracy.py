@@ -48,6 +48,7 @@ class Scored(msgspec.Struct, rename={"class_name": "class"}):
     may_be_low: bool
     seen_in: str | None
     """Either "training" or "calibration", if the bundle has learnt from this picture."""
+    doubt: str | None = None
 
     @property
     def error(self) -> float:
@@ -173,7 +174,15 @@ def evaluate(
             sample, name = by_picture[path][result.class_name], result.class_name
             true = true_count(pipeline, sample, (result.width, result.height))
             scored.append(
-                Scored(str(path), name, true, result.count, result.may_be_low, seen.get(path))
+                Scored(
+                    str(path),
+                    name,
+                    true,
+                    result.count,
+                    result.may_be_low,
+                    seen.get(path),
+                    result.doubt,
+                )
             )
             if result.points is not None and sample.points is not None:
                 located.append((sample, result.points))

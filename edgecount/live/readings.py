@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecount.runtime.drawing import points_as_lists
-from edgecount.runtime.results import MAY_BE_LOW
+from edgecount.runtime.results import MAY_BE_LOW, in_words
 
 Totals = dict[str, int]
 """A line's crossings so far, as "in" and "out"."""
@@ -33,6 +33,8 @@ class Reading:
     problem: str | None = None
     count: float | None = None
     may_be_low: bool | None = None
+    doubts: tuple[str, ...] = ()
+    """Why the numbers may be wrong. Each is a cause, a colon and a remedy."""
     smoothed: float | None = None
     zones: dict[str, float | None] = field(default_factory=dict)
     alerts: dict[str, bool | None] = field(default_factory=dict)
@@ -50,6 +52,10 @@ class Reading:
         return "unavailable" if self.problem else "ok"
 
     @property
+    def doubt(self) -> str | None:
+        return in_words(self.doubts)
+
+    @property
     def lines_incomplete(self) -> bool | None:
         return bool(self.problem or self.why_incomplete) if self.lines else None
 
@@ -57,11 +63,12 @@ class Reading:
     def reason(self) -> str | None:
         """Why there is no count, or what is doubtful about it."""
         doubts = [MAY_BE_LOW] if self.may_be_low else []
+        doubts += self.doubts
         if self.why_incomplete:
             doubts.append(f"the lines' totals are incomplete: {self.why_incomplete}")
         if self.why_mistimed:
             doubts.append(f"the time may be wrong: {self.why_mistimed}")
-        return self.problem or "; ".join(doubts) or None
+        return self.problem or in_words(doubts)
 
     def as_line(self, with_points: bool = False) -> dict[str, Any]:
         width, height = self.size or (None, None)
@@ -76,6 +83,7 @@ class Reading:
             "reason": self.reason,
             "count": self.count,
             "may_be_low": self.may_be_low,
+            "doubt": self.doubt,
             "smoothed": self.smoothed,
             "zones": self.zones,
             "alerts": self.alerts,

@@ -84,6 +84,7 @@ class Reporter:
             position=frame.position,
             count=result.count,
             may_be_low=result.may_be_low,
+            doubts=result.doubts,
             zones=zoned.zones,
             why_incomplete=self._why_incomplete(state, is_live),
             size=(result.width, result.height),

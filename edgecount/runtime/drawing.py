@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
@@ -13,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 _HEAT = np.array([(40, 0, 140, 0), (210, 30, 90, 150), (255, 150, 0, 200), (255, 255, 160, 230)])
 # The hottest colour needs at least this density, so that noise on an empty picture stays unseen.
 _LEAST_PEAK = 0.002
+_WARNING_COLOUR = "#ffd60a"
 CLASS_COLOURS = (
     *("#ff2d55", "#00c8ff", "#ffd60a", "#30d158", "#bf5af2"),
     *("#ff9f0a", "#ffb3d9", "#4060ff", "#a2845e", "#b4ffe6"),
@@ -48,9 +50,12 @@ def sizes_as_list(sizes: NDArray[np.float32]) -> list[float]:
 
 
 def draw_layers(
-    image: Image.Image, layers: list[Layer], density: NDArray[np.float32] | None = None
+    image: Image.Image,
+    layers: list[Layer],
+    density: NDArray[np.float32] | None = None,
+    warnings: Sequence[str] = (),
 ) -> Image.Image:
-    """A copy of the upright RGB picture with a heat map, the points and their legend.
+    """A copy of the upright RGB picture with a heat map, the points, a legend and warnings.
 
     Of more classes than there are colours, those with the highest counts are drawn.
     """
@@ -71,7 +76,9 @@ def draw_layers(
             for (x, y, _), size in zip(layer.points.tolist(), layer.sizes.tolist(), strict=True):
                 pen.circle((x, y), size / 2, outline=colour, width=max(radius // 2, 1))
     legend[:0] = [(each.label, colour if layers[1:] else "white") for each, colour in coloured]
-    font, top = ImageFont.load_default(max(12, min(canvas.size) // (15 + 3 * len(legend)))), 0.0
+    legend += [(warning, _WARNING_COLOUR) for warning in warnings]
+    font = ImageFont.load_default(max(12, min(canvas.size) // (15 + 3 * len(legend))))
+    top = 0.0
     for label, colour in legend:
         _, _, right, bottom = pen.textbbox((6, top + 4), label, font)
         pen.rectangle((0, top, right + 6, bottom + 6), "black")

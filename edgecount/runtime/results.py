@@ -1,6 +1,6 @@
 """What a model found in a picture, and what can be done with that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -84,6 +84,16 @@ class Result(Found):
     """Of the upright picture, in pixels."""
     backend: str
     precision: str
+    doubts: tuple[str, ...] = ()
+    """Why the count may be wrong. Each is a cause, a colon and a remedy."""
+
+    @property
+    def doubt(self) -> str | None:
+        return in_words(self.doubts)
+
+    def doubting(self: _Self, *doubts: str) -> _Self:
+        """With these doubts too."""
+        return replace(self, doubts=(*self.doubts, *doubts)) if doubts else self
 
     def to_dict(self) -> dict[str, Any]:
         """What `count --format jsonl` prints, without the `source`."""
@@ -91,6 +101,7 @@ class Result(Found):
             "class": self.class_name,
             "count": self.count,
             "may_be_low": self.may_be_low,
+            "doubt": self.doubt,
             "width": self.width,
             "height": self.height,
             **({} if self.points is None else {"points": points_as_lists(self.points)}),
@@ -172,21 +183,33 @@ class Drawing:
 
     def __init__(self) -> None:
         self._layers: list[Layer] = []
+        self._causes: dict[str, None] = {}
         self._make_density: Callable[[], Map] | None = None
 
     def add(self, result: Result) -> None:
-        label = (
-            f"{result.class_name}: {format_count(result.count)}" + " or more" * result.may_be_low
-        )
+        label = f"{result.class_name}: {format_count(result.count)}"
+        if result.may_be_low:
+            label += " or more"
+        if result.doubts:
+            label += " (doubtful)"
+            self._causes |= dict.fromkeys(map(cause_of, result.doubts))
         # A heat map can show one class only, and objects are shown by their circles.
         is_heat_shown = not self._layers and result.sizes is None
         self._make_density = result.make_density if is_heat_shown else None
         self._layers.append(Layer(label, result.count, result.locate(), result.sizes))
 
     def over(self, image: Image.Image) -> Image.Image:
-        return draw_layers(
-            image, self._layers, self._make_density() if self._make_density else None
-        )
+        density = self._make_density() if self._make_density else None
+        return draw_layers(image, self._layers, density, list(self._causes))
+
+
+def in_words(doubts: Iterable[str]) -> str | None:
+    return "; ".join(doubts) or None
+
+
+def cause_of(doubt: str) -> str:
+    """Without its remedy."""
+    return doubt.partition(": ")[0]
 
 
 def _times(function: Callable[..., Any], factor: Any, *arguments: Any) -> Any:

@@ -20,6 +20,7 @@ def description(bundles: list[str], needs_token: bool) -> dict[str, Any]:
     point = _list(_NUMBER) | {"minItems": 3, "maxItems": 3, "description": "x, y and score"}
     result = _object(
         {"source": _TEXT, "class": _TEXT, "count": _NUMBER, "may_be_low": _TRUTH}
+        | {"doubt": {"type": ["string", "null"], "description": "Why the count may be wrong."}}
         | {"width": _WHOLE, "height": _WHOLE, "backend": _TEXT, "precision": _TEXT},
         points=_list(point)
         | {"description": "In pixels of the upright picture; not from VLCounter."},

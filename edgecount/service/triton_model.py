@@ -89,13 +89,14 @@ class CountingModel:
 
     def _count(self, counting: "Future[Counting]", names: list[str]) -> _Arrays:
         results = counting.result().results()
-        found = {r.class_name: (r.count, r.may_be_low, r.locate()) for r in results}
-        counts, may_be_low, points = zip(*map(found.__getitem__, names), strict=True)
+        found = {r.class_name: (r.count, r.may_be_low, r.doubt, r.locate()) for r in results}
+        counts, may_be_low, doubts, points = zip(*map(found.__getitem__, names), strict=True)
         numbered = [np.c_[own, np.full(len(own), number)] for number, own in enumerate(points)]
         return {
             "class_names": np.array([name.encode() for name in names], object),
             "counts": np.array(counts, np.float64),
             "may_be_low": np.array(may_be_low, bool),
+            "doubt": np.array([(doubt or "").encode() for doubt in doubts], object),
             "points": np.concatenate(numbered).astype(np.float32),
         }
 

@@ -31,6 +31,7 @@ output [
   { name: "class_names", data_type: TYPE_STRING, dims: [-1] },
   { name: "counts", data_type: TYPE_FP64, dims: [-1] },
   { name: "may_be_low", data_type: TYPE_BOOL, dims: [-1] },
+  { name: "doubt", data_type: TYPE_STRING, dims: [-1] },
   { name: "points", data_type: TYPE_FP32, dims: [-1, 4] }
 ]
 dynamic_batching { default_queue_policy { max_queue_size: 256 } }

@@ -39,6 +39,7 @@ def test_json_lines_without_any_workstation_library(crowd, photo):
         "class": "people",
         "count": result.count,
         "may_be_low": False,
+        "doubt": None,
         "width": 400,
         "height": 300,
         "backend": "onnxruntime-cpu",
@@ -88,8 +89,8 @@ def test_a_count_that_may_be_low_says_so_in_every_format(edgecount, crowd, photo
     assert table.status == 0 and table.out.split("\n")[2].rstrip().endswith("may be low")
     assert edgecount("count", crowd, picture, "--format", "jsonl").lines[0]["may_be_low"] is True
     header, row = edgecount("count", crowd, picture, "--format", "csv").out.splitlines()
-    assert header == "source,class,count,width,height,backend,precision,may_be_low"
-    assert row.endswith(",true")
+    assert header == "source,class,count,width,height,backend,precision,may_be_low,doubt"
+    assert row.split(",")[7] == "true"
 
     (tmp_path / "counts.csv").write_text("image,count\na.png,5000\n")
     scored = edgecount("eval", crowd, tmp_path / "counts.csv").out

@@ -32,7 +32,7 @@ def test_availability_discovery_and_the_last_will(crowd, mjpeg, tmp_path):
                 ]
 
             eventually(is_announced)
-            assert len({entity["unique_id"] for entity in configs(seen)}) == 4
+            assert len({entity["unique_id"] for entity in configs(seen)}) == 5
             assert eventually(lambda: seen.last.get("site/door/people/alerts/busy")) == "ON"
 
             server.kill()
@@ -51,7 +51,7 @@ def test_availability_discovery_and_the_last_will(crowd, mjpeg, tmp_path):
             eventually(lambda: seen.last["site/door/availability"] == "online")
         eventually(lambda: seen.last["site/status"] == "offline")
         with Subscriber(server.port) as late:
-            eventually(lambda: "site/status" in late.last and len(configs(late)) == 4)
+            eventually(lambda: "site/status" in late.last and len(configs(late)) == 5)
             assert not any("/people/" in topic for topic in late.last)
 
 

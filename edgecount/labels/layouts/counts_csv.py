@@ -39,6 +39,10 @@ def read_counts_csv(root: Path) -> Splits:
                     f"line {line}: its count is marked may_be_low ('{row['may_be_low']}'); "
                     "correct it, and put false"
                 )
+            if row.get("doubt"):
+                raise ValueError(
+                    f"line {line}: its count is marked as doubtful; correct it, and empty 'doubt'"
+                )
             count = float(row["count"].replace(",", "."))
             picture, name = _picture(path, row["image"]), class_key(row.get("class", ""))
             if count and not name and has_classes:

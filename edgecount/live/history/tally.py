@@ -111,19 +111,19 @@ class Tally:
             self._add_heat(series, middle + step, heat)
 
     def _hold(self, reading: Reading, until: float) -> None:
-        is_mistimed = bool(reading.why_mistimed)
+        is_doubtful = bool(reading.why_mistimed or reading.doubts)
         for minute, seconds in _by_minute(reading.time, until):
             for series, count in _counts(reading):
                 bucket = self._bucket(series, minute)
                 bucket.sum += count * seconds
                 bucket.peak = max(bucket.peak, count)
                 bucket.seconds += seconds
-                bucket.doubtful |= bool(reading.may_be_low) or is_mistimed
+                bucket.doubtful |= bool(reading.may_be_low) or is_doubtful
             for series, total in _totals(reading):
                 bucket = self._bucket(series, minute)
                 bucket.peak = total
                 bucket.seconds += seconds
-                bucket.doubtful |= bool(reading.lines_incomplete) or is_mistimed
+                bucket.doubtful |= bool(reading.lines_incomplete) or is_doubtful
 
     def _add_crossings(self, reading: Reading) -> None:
         for series, total in _totals(reading):

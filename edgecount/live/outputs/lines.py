@@ -18,9 +18,14 @@ _FIRST_COLUMNS = (
     *("time", "position", "camera", "class", "status", "reason"),
     *("count", "smoothed", "zones", "alerts"),
 )
-_COLUMNS = (*_FIRST_COLUMNS, "lines", "lines_incomplete", "model")
+_COLUMNS_BEFORE_DOUBT = (*_FIRST_COLUMNS, "lines", "lines_incomplete", "model")
+_COLUMNS = (*_COLUMNS_BEFORE_DOUBT, "doubt")
 CSV_HEADER = csv_line(_COLUMNS)
 _HEADER_BEFORE_LINES = csv_line(_FIRST_COLUMNS).encode()
+_COLUMNS_BY_HEADER = {
+    csv_line(columns).encode(): columns
+    for columns in (_FIRST_COLUMNS, _COLUMNS_BEFORE_DOUBT, _COLUMNS)
+}
 # How every JSON line begins, with 0 for each digit.
 _JSON_OPENING = b'{"time": "0000-00-00T00:00:00.000+00:00", "position": '
 _HEAD_BYTES = 512
@@ -160,11 +165,10 @@ class CsvFile(_AppendedFile):
         super().__init__(path)
 
     def text(self, reading: Reading, head: bytes) -> str:
-        return as_csv(
-            reading, _FIRST_COLUMNS if head.startswith(_HEADER_BEFORE_LINES) else _COLUMNS
-        )
+        header = head[: head.find(b"\n") + 1]
+        return as_csv(reading, _COLUMNS_BY_HEADER.get(header, _COLUMNS))
 
     def _is_ours(self, head: bytes) -> bool:
         if self._has_lines and head.startswith(_HEADER_BEFORE_LINES):
             raise SiteError(f"{self._path}: has no column for lines; use a new file")
-        return head.startswith((self.header.encode(), _HEADER_BEFORE_LINES))
+        return head.startswith(tuple(_COLUMNS_BY_HEADER))

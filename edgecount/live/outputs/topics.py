@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -12,6 +13,7 @@ from edgecount.live.readings import Reading
 from edgecount.live.site import MqttSettings
 
 _LEAST_EXPIRY_S = 300
+_SWITCH = {True: "ON", False: "OFF", None: "None"}
 
 Message = tuple[str, str]
 """A topic and its payload."""
@@ -33,14 +35,19 @@ class Topics:
 
     def values(self, reading: Reading) -> Iterator[Message]:
         """Home Assistant takes "None" for no value."""
+        if reading.is_recording:
+            # Home Assistant would add a recording's crossings to those of the door, for good.
+            reading = replace(reading, lines={}, why_incomplete=None)
         base = self._base(reading.camera, reading.class_name)
         yield f"{base}/state", json.dumps(reading.as_line())
+        # The mark goes before the count, so that an automation on the count sees it.
+        yield f"{base}/doubtful", _SWITCH[None if reading.problem else bool(reading.doubts)]
         yield f"{base}/count", str(reading.count)
         yield f"{base}/smoothed", str(reading.smoothed)
         for zone, count in reading.zones.items():
             yield f"{base}/zones/{slug(zone)}", str(count)
         for alert, is_on in reading.alerts.items():
-            yield f"{base}/alerts/{slug(alert)}", {True: "ON", False: "OFF", None: "None"}[is_on]
+            yield f"{base}/alerts/{slug(alert)}", _SWITCH[is_on]
         for line, totals in reading.lines.items():
             for direction, total in totals.items():
                 yield f"{base}/lines/{slug(line)}/{direction}", str(total)
@@ -62,6 +69,9 @@ class Topics:
                 topic = f"{base}/zones/{slug(zone.name)}"
                 yield self._entity(camera.name, "sensor", f"{name} in {zone.name}", topic, number)
             problem = {"device_class": "problem", **expiry}
+            yield self._entity(
+                camera.name, "binary_sensor", f"{name}, doubtful", f"{base}/doubtful", problem
+            )
             for alert in (alert.name for alert in counter.alerts[name]):
                 topic = f"{base}/alerts/{slug(alert)}"
                 yield self._entity(camera.name, "binary_sensor", alert, topic, problem)

@@ -34,17 +34,19 @@ class Metrics(Monitoring, Collector):
     def _counts(self) -> list[Metric]:
         count = _gauge("count", "In the last counted frame.", "class")
         smoothed = _gauge("smoothed_count", "The running median.", "class")
+        doubtful = _gauge("count_doubtful", "1 if the count may be wrong.", "class")
         zones = _gauge("zone_count", "In one zone.", "class", "zone")
         alerts = _gauge("alert", "1 while an alert is on.", "class", "alert")
         for reading in filter(None, (panel.counted for panel in self._status.panels)):
             labels = [printable(reading.camera), reading.class_name]
             count.add_metric(labels, reading.count or 0)
             smoothed.add_metric(labels, reading.smoothed or 0)
+            doubtful.add_metric(labels, bool(reading.doubts))
             for family, values in ((zones, reading.zones), (alerts, reading.alerts)):
                 for name, value in values.items():
                     if value is not None:
                         family.add_metric([*labels, name], float(value))
-        return [count, smoothed, zones, alerts]
+        return [count, smoothed, doubtful, zones, alerts]
 
     def _lines(self) -> list[Metric]:
         """Totals stay true while a camera is unavailable."""
