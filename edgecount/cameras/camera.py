@@ -165,7 +165,8 @@ class Camera:
     def _play(self, frames: Iterable[Frame]) -> None:
         last_tick = -1
         for index, frame in enumerate(frames):
-            rate = self.settings.rate
+            # Thinning by times that are a guess could leave far fewer frames than were asked for.
+            rate = self.settings.rate if frame.is_timed else None
             tick = math.floor(frame.clock * rate + 1e-6) if rate else index
             if tick == last_tick:
                 continue

@@ -54,6 +54,10 @@ class Frame:
     arrived: float = field(default_factory=time.monotonic)
     position: float | None = None
     """Seconds into a recording; None for a live source."""
+    taken: float | None = None
+    """When a live stream's frame was taken, in seconds on a clock of its own."""
+    is_timed: bool = True
+    """False in a recording that does not state its frame rate, so that `position` is a guess."""
     is_damaged: bool = False
     pixel_aspect: float = 1.0
     """A stored pixel's width over its height."""
@@ -78,8 +82,7 @@ class Frame:
     @property
     def own_time(self) -> float:
         """Seconds by the camera's timestamps, which a network's delays do not disturb."""
-        is_stamped = self.position is None and self.video.pts is not None and self.video.time_base
-        return self.video.time if is_stamped else self.clock
+        return self.clock if self.taken is None else self.taken
 
     @property
     def unix_time(self) -> float:

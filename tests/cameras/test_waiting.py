@@ -1,7 +1,5 @@
 """Which of a live camera's frames wait to be counted."""
 
-from fractions import Fraction
-
 import pytest
 from av import VideoFrame
 
@@ -31,7 +29,6 @@ def test_only_the_newest_frame_waits_unless_it_came_in_a_burst(
     for number, arrived in enumerate(arrivals):
         video = VideoFrame(16, 16)
         video.pts = number
-        video.time_base = Fraction(1, 25)
-        waiting.add(Frame(video, arrived), rate)
+        waiting.add(Frame(video, arrived, taken=number / 25), rate)
     assert [frame.video.pts for frame in iter(waiting.take, None)] == expected
     assert waiting.dropped == len(arrivals) - len(expected)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from edgecount.cameras.frames import Frame
 from edgecount.cameras.sources.decoder import Decoder, Packet
+from edgecount.cameras.sources.timing import LiveTimes
 from edgecount.runtime.errors import SourceError
 
 _LONGEST_BACKLOG_S = 2.0
@@ -100,6 +101,7 @@ def new_frames(
     fault = "no frames"
     greeting_ends: float | None = None
     last: Frame | None = None
+    times = LiveTimes()
     try:
         while taken := backlog.take(deadline):
             packet, arrived = taken
@@ -115,7 +117,8 @@ def new_frames(
                 elif before and arrived > greeting_ends:
                     deadline = clock.now() + timeout
                     fault = "no new frames"
-                    yield replace(frame, arrived=arrived)
+                    stamp = frame.video.time if pts is not None and frame.video.time_base else None
+                    yield replace(frame, arrived=arrived, taken=times.taken(stamp, arrived))
         raise SourceError(fault)
     finally:
         closing.set()

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from itertools import dropwhile
+from itertools import chain, dropwhile
 from pathlib import Path
 
 import av
@@ -12,6 +12,7 @@ from av.container import InputContainer
 from edgecount.cameras.frames import Frame
 from edgecount.cameras.sources.decoder import Decoder, Packet, all_packets
 from edgecount.cameras.sources.joins import without_joins
+from edgecount.cameras.sources.timing import REORDERED_FRAMES, Stamped, positioned
 from edgecount.runtime.errors import SourceError
 from edgecount.runtime.images import PICTURE_SUFFIXES, read_picture
 from edgecount.runtime.picture_files import open_image
@@ -20,6 +21,7 @@ _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 # The others state no length, or FFmpeg itself tells when it is not reached.
 _STATE_THEIR_LENGTH = ("flv", "matroska,webm")
 _LENGTH_MARGIN_S = 0.5
+_BARE_STREAMS = ("h264", "hevc", "mjpeg", "jpeg_pipe", "mpjpeg")
 # What an AVI that was written to a pipe states.
 _UNKNOWN_AVI_FRAMES = 1 << 30
 
@@ -41,22 +43,44 @@ def still_frames(path: Path) -> Generator[Frame, None, None]:
 
 def recorded_frames(container: InputContainer) -> Generator[Frame, None, None]:
     """Every frame, the damaged ones too. Raises after the last unless all was there and whole."""
-    decoder, stream = Decoder.of(container, is_live=False), container.streams.video[0]
-    start, index, damaged = None, 0, 0
+    decoder = Decoder.of(container, is_live=False)
+    stream = container.streams.video[0]
+    step_s = float(1 / (stream.guessed_rate or 25))
+    is_timed = _states_its_times(container)
     packets = _Packets(container)
-    # A dump of a stream begins between key frames. Only H.265's decoder takes that for a loss.
-    is_joining = stream.codec.name == "hevc"
-    for packet in dropwhile(lambda packet: is_joining and not packet.is_keyframe, packets):
-        for frame in decoder.decode(packet):
-            video = frame.video
-            timed = index / (stream.guessed_rate or 25) if video.pts is None else video.time
-            start = timed if start is None else start
-            index, damaged = index + 1, damaged + frame.is_damaged
-            yield replace(frame, position=float(timed - start))
+    failures: list[Exception] = []
+
+    def stamped() -> Iterator[Stamped]:
+        # A dump of a stream begins between key frames. Only H.265's decoder takes that for a loss.
+        is_joining = stream.codec.name == "hevc"
+        wanted = dropwhile(lambda packet: is_joining and not packet.is_keyframe, packets)
+        try:
+            for index, frame in enumerate(chain.from_iterable(map(decoder.decode, wanted))):
+                time = index * step_s if frame.video.pts is None else frame.video.time
+                yield replace(frame, is_timed=is_timed), time
+        except Exception as error:  # It must wait for the frames that are held back.
+            failures.append(error)
+
+    count = 0
+    damaged = 0
+    reordered = REORDERED_FRAMES if stream.codec_context.has_b_frames else 0
+    for frame in positioned(stamped(), step_s, reordered):
+        count += 1
+        damaged += frame.is_damaged
+        yield frame
+    if failures:
+        raise failures[0]
     if packets.end_early:
         raise SourceError("it ends early")
-    if damaged or not index:
+    if damaged or not count:
         raise SourceError(f"it has damaged frames: {damaged}" if damaged else "it has no frames")
+
+
+def _states_its_times(container: InputContainer) -> bool:
+    """FFmpeg takes a bare stream that does not for one of 25 frames a second."""
+    is_bare = container.format.name in _BARE_STREAMS
+    has_rate = container.streams.video[0].codec_context.framerate
+    return bool(not is_bare or has_rate or "framerate" in container.options)
 
 
 def frame_duration_s(container: InputContainer) -> float:
