@@ -1,6 +1,7 @@
 """All that is remembered from frame to frame about one class on one camera."""
 
 from edgecount.analytics.alerts import AlertState
+from edgecount.analytics.crossings import Crossing
 from edgecount.analytics.lines import LineCounter
 from edgecount.analytics.settings import Alert, Line
 from edgecount.analytics.smoothing import RunningMedian
@@ -32,9 +33,7 @@ class ClassState:
         self._tracker = Tracker()
         self.lines = LineCounter(lines, has_earlier_totals) if lines else None
 
-    def update(
-        self, zoned: Zoned, time: float, clock: float, is_live: bool
-    ) -> dict[str, tuple[int, int]]:
+    def update(self, zoned: Zoned, time: float, clock: float, is_live: bool) -> list[Crossing]:
         """Returns the new crossings, as `LineCounter` does. Times are as for `Tracker`."""
         result = zoned.result
         self.smoothed = self._median.add(clock, result.count)
@@ -43,7 +42,7 @@ class ClassState:
             count = zoned.zones[state.alert.zone] if state.alert.zone else result.count
             self.alerts[name] = state.update(clock, count, bool(result.doubts))
         if self.lines is None or zoned.followed is None:
-            return {}
+            return []
         tracks = self._tracker.update(zoned.followed, (result.width, result.height), time, clock)
         return self.lines.update(tracks, clock, is_live=is_live, may_be_low=result.may_be_low)
 

@@ -2,6 +2,8 @@
 
 import math
 from collections import deque
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -35,6 +37,14 @@ _RELATION = np.dtype(
     ],
     align=True,
 )
+
+
+@dataclass(frozen=True)
+class Crossing:
+    line: str
+    direction: Literal["in", "out"]
+    seconds_ago: float = 0.0
+    """From the crossing to the frame that made it certain."""
 
 
 class Crossings:

@@ -2,7 +2,7 @@
 
 import math
 
-from edgecount.analytics.crossings import Crossings, MissCheck
+from edgecount.analytics.crossings import Crossing, Crossings, MissCheck
 from edgecount.analytics.settings import Line
 from edgecount.analytics.tracker import Tracks
 
@@ -23,8 +23,7 @@ class LineCounter:
 
     def update(
         self, tracks: Tracks, clock: float, *, is_live: bool, may_be_low: bool
-    ) -> dict[str, tuple[int, int]]:
-        """By the name of each line that was crossed: how many went in, and how many out."""
+    ) -> list[Crossing]:
         causes = {
             "following began anew": self._was_restarted and is_live,
             "frames were too far apart for what moves in them": self._misses.may_have_missed(
@@ -40,4 +39,8 @@ class LineCounter:
         elif clock >= self._incomplete_until:
             self.why_incomplete = None
         crossed = zip(self.lines, self._crossings.update(tracks).tolist(), strict=True)
-        return {line.name: (entered, left) for line, (entered, left) in crossed if entered or left}
+        crossings = []
+        for line, (entered, left) in crossed:
+            crossings += [Crossing(line.name, "in") for _ in range(entered)]
+            crossings += [Crossing(line.name, "out") for _ in range(left)]
+        return crossings

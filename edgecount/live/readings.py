@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgecount.analytics.crossings import Crossing
 from edgecount.runtime.drawing import points_as_lists
 from edgecount.runtime.results import MAY_BE_LOW, in_words
 
@@ -39,6 +40,12 @@ class Reading:
     zones: dict[str, float | None] = field(default_factory=dict)
     alerts: dict[str, bool | None] = field(default_factory=dict)
     lines: dict[str, Totals] = field(default_factory=dict)
+    crossings: tuple[Crossing, ...] = ()
+    """Those that this frame made certain. A live camera's `lines` lag until they are stored."""
+    dwell: dict[str, float | None] = field(default_factory=dict)
+    """By zone: the recent mean stay in seconds, or None if no stay has ended lately."""
+    is_turned: bool = False
+    """Whether the camera no longer shows the view that its lines, zones and masks were drawn on."""
     why_incomplete: str | None = None
     """Why crossings may have been missed lately."""
     size: tuple[int, int] | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgecount.analytics.class_state import ClassState
+from edgecount.analytics.crossings import Crossing
 from edgecount.analytics.zones import Zoned
 from edgecount.cameras.frames import Frame
 from edgecount.live.camera_counter import CameraCounter
@@ -74,9 +75,9 @@ class Reporter:
         result = zoned.result
         state = self._states[result.class_name]
         is_live = frame.position is None
-        crossed = state.update(zoned, frame.own_time, frame.clock, is_live)
-        for line, (entered, left) in crossed.items():
-            self._add_crossings(result.class_name, line, entered, left, is_live)
+        crossings = state.update(zoned, frame.own_time, frame.clock, is_live)
+        for crossing in crossings:
+            self._add_crossing(result.class_name, crossing, is_live)
         reading = self._reading(
             result.class_name,
             frame.arrived,
@@ -86,6 +87,7 @@ class Reporter:
             may_be_low=result.may_be_low,
             doubts=result.doubts,
             zones=zoned.zones,
+            crossings=tuple(crossings),
             why_incomplete=self._why_incomplete(state, is_live),
             size=(result.width, result.height),
             points=result.points,
@@ -119,9 +121,9 @@ class Reporter:
             )
             publisher.publish(reading, None)
 
-    def _add_crossings(
-        self, class_name: str, line: str, entered: int, left: int, is_live: bool
-    ) -> None:
+    def _add_crossing(self, class_name: str, crossing: Crossing, is_live: bool) -> None:
+        line = crossing.line
+        entered, left = (1, 0) if crossing.direction == "in" else (0, 1)
         if is_live and self._ledger:
             self._ledger.add((self.counter.camera.name, class_name, line), entered, left)
         else:

@@ -47,6 +47,8 @@ class Found:
 
     Only a student that finds objects gives them. A person's is that of the head.
     """
+    faint: NDArray[np.float32] | None = field(default=None, repr=False)
+    """(peaks, 4): x, y, score and size of the peaks that are too low to count, for tracking."""
 
     @cached_property
     def density(self) -> Map | None:
@@ -172,6 +174,7 @@ class Result(Found):
             count=count,
             points=points,
             sizes=sizes,
+            faint=None,
             make_density=self.make_density and partial(_masked, self.make_density, region),
             full_boxes=tuple(box for box in self.full_boxes if region.touches(box, size)),
             count_in=None,
