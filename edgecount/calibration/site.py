@@ -16,7 +16,7 @@ from edgecount.labels.samples import Sample
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.errors import BundleError, DataError, UsageError
-from edgecount.runtime.families.base import Pipeline, Settings
+from edgecount.runtime.families.base import Settings
 from edgecount.runtime.images import Pixels, read_picture, upright_size
 from edgecount.runtime.manifest import BeforeFit, Manifest
 from edgecount.runtime.predictor import Predictor
@@ -63,11 +63,11 @@ def calibrate(bundle: Bundle, samples: list[Sample], progress: Progress = SILENT
         cases = [Case(path, name) for path, counts in truth.items() for name in counts]
         fitted = predictor.using(pipeline=manifest.pipeline)
         graphs = remeasure(Bundle(bundle.path, manifest), fitted, cases, progress)
+        sample = read_picture(next(iter(truth)))
+        work = _pixels(fitted, sample) / _pixels(predictor, sample)
     if stored or any(graph.drift for graph in graphs):
         fields = {"pipeline": manifest.pipeline, **graph_fields(manifest, graphs)}
         _store(bundle, stored, fields, fingerprints.packed(truth))
-    sample = read_picture(next(iter(truth)))
-    work = _pixels(manifest.pipeline, sample) / _pixels(pipeline, sample)
     return Calibration(fits, stored, unlabelled, work, low_counts, graphs)
 
 
@@ -123,9 +123,10 @@ def tabulate(
     for path, counts in progress.track("Counting", list(truth.items())):
         image = read_picture(path)
         for group in tried:
-            tiles = group[0].prepare(image)
+            first_look = group[0].first_look(image)
             for one_pass in present.passes(counts):
-                outputs = present.infer(one_pass, tiles.inputs)
+                outputs = present.infer(one_pass, first_look.inputs)
+                tiles, outputs = group[0].settled(one_pass, first_look, outputs)
                 for predictor in group:
                     # Another setting that fills a tile is no good one, and costly to try.
                     is_present = predictor is tried[0][0]
@@ -171,5 +172,9 @@ def _store(
     bundle.changed(change)
 
 
-def _pixels(pipeline: Pipeline, picture: Pixels) -> int:
-    return pipeline.cut(picture).inputs["tiles"].size
+def _pixels(predictor: Predictor, picture: Pixels) -> int:
+    tiles = predictor.first_look(picture)
+    if predictor.pipeline.ladder(tiles.original_size):
+        (one_pass,) = predictor.passes()
+        tiles, _ = predictor.settled(one_pass, tiles, predictor.infer(one_pass, tiles.inputs))
+    return tiles.inputs["tiles"].size

@@ -46,7 +46,7 @@ class Counting:
         self, predictor: ScheduledPredictor, picture: Picture, passes: list[Pass], bgr: bool
     ) -> None:
         with predictor.scheduler.watching_host():
-            self.tiles = predictor.prepare(read_pixels(picture, bgr=bgr))
+            self.tiles = predictor.first_look(read_pixels(picture, bgr=bgr))
         self._predictor = predictor
         self._passes = deque(passes)
         self._submit_next()
@@ -56,6 +56,7 @@ class Counting:
         while self._passes:
             outputs = awaited(self._submitted)
             one_pass = self._passes.popleft()
+            self.tiles, outputs = self._predictor.settled(one_pass, self.tiles, outputs)
             self._submit_next()
             results = self._predictor.decode(one_pass, self.tiles, outputs)
             if any(result.may_be_low for result in results):

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.families.base import Pass, Pipeline, Tensors, Tiles
-from edgecount.runtime.images import Pixels
+from edgecount.runtime.images import Pixels, size_of
 from edgecount.runtime.manifest import CountedClass
 from edgecount.runtime.results import Result
 
@@ -42,8 +42,34 @@ class Predictor:
         )
         return self.pipeline.passes(list(wanted), self._embeddings, self._groups)
 
-    def prepare(self, picture: Pixels) -> Tiles:
-        return self.pipeline.cut(picture)
+    def prepare(self, picture: Pixels, scale: float | None = None) -> Tiles:
+        """At a `scale` of the pipeline's ladder, or else at the full size."""
+        pipeline = self.pipeline if scale is None else self.pipeline.at_scale(scale)
+        return pipeline.cut(picture)
+
+    def first_look(self, picture: Pixels) -> Tiles:
+        """`prepare` for a picture whose size is still to be chosen, by `settled`."""
+        ladder = self.pipeline.ladder(size_of(picture))
+        return self.prepare(picture, ladder.scales[ladder.first] if ladder else None)
+
+    def settled(self, one_pass: Pass, tiles: Tiles, outputs: Tensors) -> tuple[Tiles, Tensors]:
+        """Those of `first_look`, or those of one more look at a size that suits the picture."""
+        ladder = self.pipeline.ladder(tiles.original_size)
+        if ladder is None or not ladder.offers_second_look:
+            return tiles, outputs
+        seen = self.pipeline.sightings(tiles, outputs)
+        rung = ladder.rung_for(seen)
+        if rung != ladder.first:
+            return self.look(one_pass, tiles.picture, ladder.scales[rung])
+        if ladder.may_have_missed_all(seen):
+            closer = self.look(one_pass, tiles.picture, ladder.scales[ladder.full])
+            if self.pipeline.sightings(*closer).show_a_crowd_beyond(seen):
+                return closer
+        return tiles, outputs
+
+    def look(self, one_pass: Pass, picture: Pixels, scale: float) -> tuple[Tiles, Tensors]:
+        tiles = self.prepare(picture, scale)
+        return tiles, self.infer(one_pass, tiles.inputs)
 
     def infer(self, one_pass: Pass, inputs: Tensors) -> Tensors:
         """`inputs` are those of a picture's tiles, or of some of them."""
@@ -74,7 +100,7 @@ class Predictor:
         return self.decode(one_pass, tiles, self.infer(one_pass, tiles.inputs))
 
     def count(self, picture: Pixels, names: Iterable[str] | None = None) -> Iterator[Result]:
-        """All three steps."""
+        """All three steps, at the full size: graphs are compared on the same tiles."""
         tiles = self.prepare(picture)
         for one_pass in self.passes(names):
             yield from self.results(one_pass, tiles)

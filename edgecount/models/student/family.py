@@ -10,6 +10,8 @@ from edgecount.runtime.families.student_objects import USUAL_THRESHOLD, ObjectsP
 
 _REACHES = {3: 448, 6: 576}
 """How far the network sees in pixels, by its number of coarse blocks."""
+_OBJECT_PX: dict[tuple[str, ...], float] = {("people",): 12.0, ("vehicles",): 24.0}
+"""The least size at which they are seen well. A head needs less, since a body goes with it."""
 
 
 class StudentFamily(Family):
@@ -26,6 +28,8 @@ class StudentFamily(Family):
             "reach_px": _REACHES[config.coarse_blocks],
         }
         if config.finds_objects:
+            # A site's student has learnt its one size.
+            fields["object_px"] = None if config.working_height else _OBJECT_PX.get(config.classes)
             return ObjectsPipeline(threshold=threshold or USUAL_THRESHOLD, **fields)
         return StudentPipeline(**fields)
 

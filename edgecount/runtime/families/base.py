@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecount.runtime.errors import PictureError, UsageError
+from edgecount.runtime.families.sizing import Ladder, Sightings
 from edgecount.runtime.images import Pixels, size_of
 from edgecount.runtime.results import Found
 
@@ -176,6 +177,18 @@ class Pipeline(
     def working_size(self, size: tuple[int, int]) -> tuple[int, int]:
         """The (width, height) to which a source may scale a picture of this size before `cut`."""
         return size
+
+    def ladder(self, size: tuple[int, int]) -> Ladder | None:
+        """The scales to choose from for a picture of (width, height); None if there is just one."""
+        return None
+
+    def at_scale(self, scale: float) -> "Pipeline":
+        """One that cuts at this scale of its `ladder`."""
+        raise NotImplementedError
+
+    def sightings(self, tiles: Tiles, outputs: Tensors) -> Sightings:
+        """The objects of all classes, by which a `ladder` chooses."""
+        raise NotImplementedError
 
     def tile_count(self, size: tuple[int, int]) -> int:
         """For a picture of (width, height) pixels."""

@@ -5,6 +5,7 @@ object is there, and `log_sizes` the natural logarithm of that object's size in 
 """
 
 import dataclasses
+import math
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -19,6 +20,7 @@ from edgecount.runtime.families.base import (
     Tiles,
     count_differences,
 )
+from edgecount.runtime.families.sizing import LEAST_SCORE, Ladder, Sightings
 from edgecount.runtime.families.student import CELL, MAP_AXES, StudentPipeline, relative_l2
 from edgecount.runtime.families.thresholds import checked_threshold, with_thresholds
 from edgecount.runtime.peaks import Map, object_peaks, packed_cells, summits
@@ -56,6 +58,8 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
     }
 
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] = USUAL_THRESHOLD
+    object_px: Annotated[float, msgspec.Meta(ge=1)] | None = None
+    """The size that the smaller objects are brought to, unless a scale is given or fitted."""
 
     @property
     def family(self) -> str:
@@ -68,7 +72,25 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
     def adjusted(self, overrides: Overrides) -> "ObjectsPipeline":
         threshold = checked_threshold(overrides.threshold, self.threshold)
         scaled = super().adjusted(dataclasses.replace(overrides, threshold=None))
-        return msgspec.structs.replace(scaled, threshold=threshold)
+        object_px = self.object_px if overrides.scale is None else None
+        return msgspec.structs.replace(scaled, threshold=threshold, object_px=object_px)
+
+    def ladder(self, size: tuple[int, int]) -> Ladder | None:
+        if self.object_px is None or self.scale != 1:
+            return None
+        return Ladder.of(self.working_size(size), self.max_side or math.inf, self.object_px)
+
+    def at_scale(self, scale: float) -> "ObjectsPipeline":
+        return msgspec.structs.replace(self, scale=scale, object_px=None)
+
+    def sightings(self, tiles: Tiles, outputs: Tensors) -> Sightings:
+        finder = msgspec.structs.replace(self, threshold=LEAST_SCORE)
+        found = [finder.decode(tiles, outputs, slot) for slot in range(len(self.classes))]
+        scale = math.sqrt(math.prod(tiles.resized_size) / math.prod(tiles.original_size))
+        return Sightings(
+            np.concatenate([each.require_points()[:, 2] for each in found]),
+            np.concatenate([each.sizes * scale for each in found if each.sizes is not None]),
+        )
 
     def site_settings(self, longest_side: int) -> list[list[Settings]]:
         return with_thresholds(super().site_settings(longest_side), self.threshold)
