@@ -25,6 +25,8 @@ class _Request(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.answer(self)
 
+    do_POST = do_GET
+
     # RTSP's first request looks enough like HTTP's.
     def parse_request(self):
         self.server.heard.append(self.raw_requestline)

@@ -91,7 +91,8 @@ def history(cameras: int = 20, days: int = 365) -> None:
                 {(series, start + hour * HOUR): heat for series in every for hour in range(24)},
             )
         print(f"{path.stat().st_size / 1e6:.0f} MB")
-        (status := SiteStatus()).follow([], [], str(path))
+        status = SiteStatus()
+        status.history = path
         one = "camera=camera-7&class=people"
         addresses = (
             f"/history?{one}&from=2026-06-01&to=2026-06-02&step=quarter",

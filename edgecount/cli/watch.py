@@ -171,5 +171,8 @@ def _as_row(reading: "Reading") -> str:
         cells += [f"{name} {format_count(n)}" for name, n in reading.zones.items() if n is not None]
         cells += [f"{name} in {n['in']} out {n['out']}" for name, n in reading.lines.items()]
         cells += [f"ALERT {name}" for name, is_on in reading.alerts.items() if is_on]
+        for space in reading.spaces:
+            cells.append(f"{space.name} {space.occupancy.inside} inside")
+            cells += [f"ALERT {name}" for name, is_on in space.alerts.items() if is_on]
         cells += [f"({reading.reason})"] if reading.reason else []
     return printable("  ".join(cells)) + "\n"

@@ -1,15 +1,20 @@
-"""The lines' totals, in a file. A total is reported only once it is on the disk, so none falls."""
+"""The lines' totals and the spaces' occupancy, in a file.
+
+A number is reported only once it is on the disk, so no total falls.
+"""
 
 import logging
 import threading
 import time
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from filelock import FileLock, Timeout
 
+from edgecount.analytics.occupancy import Occupancy
 from edgecount.live.outputs.base import Output, View
 from edgecount.live.readings import Reading, Totals
 from edgecount.runtime.errors import SiteError, first_line
@@ -23,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 Key = tuple[str, str, str]
 """A camera, a class and a line."""
+SpaceKey = tuple[str, str]
+"""A space and its class."""
 
 
 class _Entry(msgspec.Struct, rename={"class_name": "class", "entered": "in", "left": "out"}):
@@ -33,34 +40,55 @@ class _Entry(msgspec.Struct, rename={"class_name": "class", "entered": "in", "le
     left: Annotated[int, msgspec.Meta(ge=0)]
 
 
-class _File(msgspec.Struct):
+class _SpaceEntry(msgspec.Struct, rename={"class_name": "class"}):
+    space: str
+    class_name: str
+    occupancy: Occupancy
+
+
+class _File(msgspec.Struct, omit_defaults=True):
     format: Annotated[int, msgspec.Meta(le=FORMAT)]
     totals: list[_Entry]
+    spaces: list[_SpaceEntry] = []
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    totals: dict[Key, tuple[int, int]] = field(default_factory=dict)
+    spaces: dict[SpaceKey, Occupancy] = field(default_factory=dict)
+
+    def copy(self) -> "_Numbers":
+        return _Numbers(dict(self.totals), dict(self.spaces))
 
 
 class Ledger(Output):
-    """Lines that leave the site keep their totals, in case they come back."""
+    """Lines and spaces that leave the site keep their numbers, in case they come back."""
 
     name = "totals"
 
     def __init__(self, path: Path) -> None:
-        self.path, self._changed = path, threading.Condition()
-        self._lock = FileLock(f"{path}.lock", timeout=0, thread_local=False)
+        self.path = path
+        self.lock = threading.RLock()
+        """Changes that are made while it is held reach the disk together."""
+        self._changed = threading.Condition(self.lock)
+        self._file_lock = FileLock(f"{path}.lock", timeout=0, thread_local=False)
         try:
-            self._lock.acquire()
+            self._file_lock.acquire()
             self._stored = self._read()
             self._write(self._stored)
         except Timeout:
             raise SiteError(f"{path}: another edgecount keeps its totals in it") from None
         except (OSError, ValueError, msgspec.MsgspecError) as error:
-            self._lock.release()
+            self._file_lock.release()
             raise SiteError(
                 f"{path}: cannot keep the lines' totals ({first_line(error)}); mend it, or name "
                 "another file as `totals` under [outputs]"
             ) from None
-        if self._stored:
+        if self._stored.totals:
             _log.info("the lines' totals go on from %s", path)
-        self._counted = dict(self._stored)
+        self._counted = self._stored.copy()
+        self._changes = 0
+        self._stored_changes = 0
         self._is_finishing = False
         self._failure: str | None = None
         self._unwritten_since: float | None = None
@@ -68,14 +96,33 @@ class Ledger(Output):
 
     def add(self, key: Key, entered: int, left: int) -> None:
         with self._changed:
-            before = self._counted.get(key, (0, 0))
-            self._counted[key] = (before[0] + entered, before[1] + left)
-            self._unwritten_since = self._unwritten_since or time.monotonic()
-            self._changed.notify_all()
+            before = self._counted.totals.get(key, (0, 0))
+            self._counted.totals[key] = (before[0] + entered, before[1] + left)
+            self._note_change()
+
+    def set_occupancy(self, key: SpaceKey, occupancy: Occupancy) -> None:
+        with self._changed:
+            if self._counted.spaces.get(key) != occupancy:
+                self._counted.spaces[key] = occupancy
+                self._note_change()
+
+    def occupancy(self, key: SpaceKey) -> Occupancy | None:
+        """While the disk fails, the one in memory: an alert must not wait for the disk."""
+        return (self._counted if self.fault else self._stored).spaces.get(key)
+
+    def wait_until_stored(self) -> bool:
+        """Whether all changes so far have reached the disk within a few seconds."""
+        with self._changed:
+            wanted = self._changes
+            return self._changed.wait_for(lambda: self._stored_changes >= wanted, _LONGEST_WAIT_S)
+
+    def lines_of(self, camera: str) -> set[str]:
+        """The names that have totals, whether or not the site still has those lines."""
+        return {line for own, _, line in self._stored.totals if own == camera}
 
     def tell_of_new_lines(self, keys: Collection[Key]) -> None:
         """Given all of a site's lines. After a new name, a total of 0 must not come unannounced."""
-        stored = self._stored
+        stored = self._stored.totals
         new = ", ".join(dict.fromkeys(_named(key) for key in keys if key not in stored))
         unused = ", ".join(dict.fromkeys(_named(key) for key in stored if key not in keys))
         others = sorted(
@@ -97,7 +144,7 @@ class Ledger(Output):
             _log.info("the totals of %s start from 0 in %s", new, self.path)
 
     def totals(self, key: Key) -> Totals:
-        return dict(zip(("in", "out"), self._stored.get(key, (0, 0)), strict=True))
+        return dict(zip(("in", "out"), self._stored.totals.get(key, (0, 0)), strict=True))
 
     @property
     def fault(self) -> str | None:
@@ -112,7 +159,7 @@ class Ledger(Output):
         self._thread.start()
 
     def discard(self) -> None:
-        self._lock.release()
+        self._file_lock.release()
 
     def finish(self) -> None:
         with self._changed:
@@ -123,37 +170,54 @@ class Ledger(Output):
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
+    def _note_change(self) -> None:
+        self._changes += 1
+        self._unwritten_since = self._unwritten_since or time.monotonic()
+        self._changed.notify_all()
+
     def _keep(self) -> None:
         is_last = False
         while not is_last:
             with self._changed:
                 self._changed.wait_for(lambda: self._unwritten_since or self._is_finishing)
-                counted, is_last = dict(self._counted), self._is_finishing
+                counted = self._counted.copy()
+                changes = self._changes
+                is_last = self._is_finishing
             try:
                 if counted != self._stored:
                     self._write(counted)
-                self._stored, self._failure = counted, None
+                self._stored = counted
+                self._stored_changes = changes
+                self._failure = None
             except OSError as error:
                 self._failure = f"{self.path}: {first_line(error)}"
             with self._changed:
-                self._unwritten_since = None if self._counted == self._stored else time.monotonic()
+                self._unwritten_since = (
+                    None if self._changes == self._stored_changes else time.monotonic()
+                )
+                self._changed.notify_all()
                 self._changed.wait_for(lambda: self._is_finishing, _SECONDS_BETWEEN_WRITES)
-        self._lock.release()
+        self._file_lock.release()
 
-    def _read(self) -> dict[Key, tuple[int, int]]:
+    def _read(self) -> _Numbers:
         if not self.path.exists():
-            return {}
-        entries = msgspec.json.decode(self.path.read_text("utf-8-sig"), type=_File).totals
+            return _Numbers()
+        file = msgspec.json.decode(self.path.read_text("utf-8-sig"), type=_File)
         totals: dict[Key, tuple[int, int]] = {}
         # Renaming an entry by hand may give it the names of one that has been counted since.
-        for entry in entries:
+        for entry in file.totals:
             key = (entry.camera, entry.class_name, entry.line)
             entered, left = totals.get(key, (0, 0))
             totals[key] = (entered + entry.entered, left + entry.left)
-        return totals
+        spaces = {(entry.space, entry.class_name): entry.occupancy for entry in file.spaces}
+        return _Numbers(totals, spaces)
 
-    def _write(self, totals: dict[Key, tuple[int, int]]) -> None:
-        file = _File(FORMAT, [_Entry(*key, *pair) for key, pair in totals.items()])
+    def _write(self, numbers: _Numbers) -> None:
+        file = _File(
+            FORMAT,
+            [_Entry(*key, *pair) for key, pair in numbers.totals.items()],
+            [_SpaceEntry(*key, occupancy) for key, occupancy in numbers.spaces.items()],
+        )
         write_atomically(self.path, msgspec.json.format(msgspec.json.encode(file)) + b"\n")
         flush_folder(self.path.parent)
 

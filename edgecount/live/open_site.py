@@ -1,5 +1,6 @@
 """All that a site's settings make: schedulers, cameras, counters and outputs."""
 
+import logging
 import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,11 +13,14 @@ from edgecount.live.camera_counter import CameraCounter, CameraPlan
 from edgecount.live.history.recorder import HistoryOutput
 from edgecount.live.ledger import Key, Ledger
 from edgecount.live.outputs.base import Output
+from edgecount.live.outputs.events import EventsFile
 from edgecount.live.outputs.lines import CsvFile, JsonLinesFile
 from edgecount.live.outputs.mqtt import MqttOutput
 from edgecount.live.outputs.video import VideoOutput
+from edgecount.live.outputs.webhook import Webhook
 from edgecount.live.reporter import Reporter
-from edgecount.live.site import Site
+from edgecount.live.site import Site, SpaceSettings
+from edgecount.live.spaces import Space, SpacePlan
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.choice.candidates import BACKENDS
 from edgecount.runtime.choice.selection import graphs_for, open_backend
@@ -25,6 +29,8 @@ from edgecount.runtime.errors import EdgecountError, SiteError
 from edgecount.runtime.files import is_there
 from edgecount.runtime.progress import Progress
 from edgecount.runtime.scheduler import Scheduler
+
+_log = logging.getLogger(__name__)
 
 
 class OpenSite:
@@ -36,6 +42,8 @@ class OpenSite:
         """By the bundle's name in the site."""
         self.reporters: dict[str, Reporter] = {}
         """By the camera's name, once started."""
+        self.spaces: list[Space] = []
+        """Once started."""
         self.ledger: Ledger | None = earlier.ledger if earlier else None
         self._schedulers_by_origin: dict[Hashable, Scheduler] = {}
         self._outputs: dict[Hashable, Output] = {}
@@ -46,6 +54,7 @@ class OpenSite:
             with _blaming(f"camera '{camera.name}'"):
                 check_source(camera)
                 plans.append(CameraPlan.of(camera, bundles[site.bundle_of(camera)]))
+        self._space_plans = [self._space_plan(space, plans) for space in site.spaces]
         with ExitStack() as on_failure:
             on_failure.callback(self.discard, earlier)
             for name, bundle in bundles.items():
@@ -81,20 +90,29 @@ class OpenSite:
 
     def start(self, earlier: "OpenSite | None" = None) -> None:
         """Start what is new, and take over the rest. No frame of `earlier` may be in hand."""
+        self._start_spaces(earlier)
         for counter in self.counters:
             camera = counter.camera
+            if counter.settings.why_too_slow:
+                _log.warning("%s: %s", camera.name, counter.settings.why_too_slow)
             reporter = earlier.reporters.get(camera.name) if earlier else None
             if reporter and reporter.counter is not counter:
                 reporter.configure(counter, self.ledger)
             self.reporters[camera.name] = reporter or Reporter(counter, self.ledger)
+            own_spaces = [space for space in self.spaces if camera.name in space.plan.doors]
+            self.reporters[camera.name].spaces = own_spaces
             camera.configure(counter.settings, keeps_bursts=bool(counter.settings.lines))
             if not (earlier and camera in earlier.cameras):
                 camera.start()
+        for number, hook in enumerate(self.site.webhooks, 1):
+            kept = self._outputs[Webhook, hook.url, hook.ca_file]
+            assert isinstance(kept, Webhook)
+            kept.follow(number, hook)
         for output in self.outputs:
             if not (earlier and output in earlier.outputs):
                 output.start()
             elif isinstance(output, MqttOutput):
-                output.follow(self.counters)
+                output.follow(self.counters, self._space_plans)
             elif isinstance(output, HistoryOutput):
                 output.limit(self.site.outputs.history_days, self.site.outputs.history_mb)
         if self.ledger:
@@ -139,6 +157,20 @@ class OpenSite:
         self._schedulers_by_origin[origin] = scheduler
         return scheduler
 
+    def _space_plan(self, space: SpaceSettings, plans: list[CameraPlan]) -> SpacePlan:
+        classes = {plan.settings.name: list(plan.alerts) for plan in plans}
+        with _blaming(f"space '{space.name}'"):
+            return SpacePlan.of(space, self.site, classes)
+
+    def _start_spaces(self, earlier: "OpenSite | None") -> None:
+        running = {space.plan.identity: space for space in earlier.spaces} if earlier else {}
+        for plan in self._space_plans:
+            space = running.get(plan.identity) or Space(
+                plan, None if plan.has_files else self.ledger
+            )
+            space.configure(plan, self.cameras)
+            self.spaces.append(space)
+
     def _open_ledger(self) -> None:
         path = Path(self.site.outputs.totals or "totals.json")
         if self.ledger and self.ledger.path != path:
@@ -169,10 +201,14 @@ class OpenSite:
     def _wanted_outputs(self) -> Iterator[tuple[Hashable, Callable[[], Output]]]:
         """Each with all that it is made from."""
         wanted = self.site.outputs
-        has_lines = any(camera.lines for camera in self.site.cameras)
+        columns = {
+            "lines": any(camera.lines for camera in self.site.cameras),
+            "spaces": bool(self.site.spaces),
+        }
         files: list[tuple[Callable[..., Output], str | None, tuple[object, ...]]] = [
             (JsonLinesFile, wanted.jsonl, (wanted.points,)),
-            (CsvFile, wanted.csv, (has_lines,)),
+            (CsvFile, wanted.csv, (tuple(name for name in columns if columns[name]),)),
+            (EventsFile, wanted.events, ()),
             (VideoOutput, wanted.video, ()),
         ]
         for kind, path, settings in files:
@@ -186,7 +222,10 @@ class OpenSite:
             limits = (wanted.history_days, wanted.history_mb)
             yield (HistoryOutput, file), partial(HistoryOutput, file, *limits)
         if mqtt := self.site.mqtt:
-            yield mqtt, partial(MqttOutput, mqtt, self.counters)
+            yield mqtt, partial(MqttOutput, mqtt, self.counters, self._space_plans)
+        for number, hook in enumerate(self.site.webhooks, 1):
+            # Whatever else changes, the events that wait for a receiver stay.
+            yield (Webhook, hook.url, hook.ca_file), partial(Webhook, number, hook)
 
 
 def _check_files(bundle: Bundle, precision: str) -> None:

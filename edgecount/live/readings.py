@@ -1,13 +1,16 @@
 """What the loop reports."""
 
+import math
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from edgecount.analytics.crossings import Crossing
+from edgecount.analytics.occupancy import Occupancy
+from edgecount.live.events import Event, iso_time
 from edgecount.runtime.drawing import points_as_lists
 from edgecount.runtime.results import MAY_BE_LOW, in_words
 
@@ -15,9 +18,28 @@ Totals = dict[str, int]
 """A line's crossings so far, as "in" and "out"."""
 
 
+@dataclass(frozen=True)
+class SpaceReading:
+    name: str
+    occupancy: Occupancy
+    doubt: str | None
+    alerts: dict[str, bool]
+    taken: float
+    """By the monotonic clock."""
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "doubt": self.doubt,
+            "may_have_missed": self.occupancy.may_have_missed,
+            "alerts": self.alerts,
+            "today": msgspec.to_builtins(self.occupancy.today),
+            "last_day": msgspec.to_builtins(self.occupancy.last_day),
+        }
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """One class on one camera. If there is a `problem`, every number but the totals is None."""
+    """One class on one camera. If there is a `problem`, only totals and spaces have numbers."""
 
     time: float
     """Unix time: when the frame arrived, or the problem was seen."""
@@ -48,6 +70,10 @@ class Reading:
     """Whether the camera no longer shows the view that its lines, zones and masks were drawn on."""
     why_incomplete: str | None = None
     """Why crossings may have been missed lately."""
+    spaces: tuple[SpaceReading, ...] = ()
+    """Those that have a door on this camera."""
+    events: tuple[Event, ...] = ()
+    """What has happened since the camera's last reading."""
     size: tuple[int, int] | None = None
     points: NDArray[np.float32] | None = None
     backend: str
@@ -73,15 +99,18 @@ class Reading:
         doubts += self.doubts
         if self.why_incomplete:
             doubts.append(f"the lines' totals are incomplete: {self.why_incomplete}")
+        for space in self.spaces:
+            if space.doubt:
+                cause = "" if self.why_incomplete else f": {space.doubt}"
+                doubts.append(f"the occupancy of '{space.name}' is doubtful{cause}")
         if self.why_mistimed:
             doubts.append(f"the time may be wrong: {self.why_mistimed}")
         return self.problem or in_words(doubts)
 
     def as_line(self, with_points: bool = False) -> dict[str, Any]:
         width, height = self.size or (None, None)
-        when = datetime.fromtimestamp(self.time, timezone.utc).isoformat(timespec="milliseconds")
         line: dict[str, Any] = {
-            "time": when,
+            "time": iso_time(self.time),
             "position": None if self.position is None else round(self.position, 3),
             "camera": self.camera,
             "source": self.source,
@@ -96,6 +125,8 @@ class Reading:
             "alerts": self.alerts,
             "lines": self.lines,
             "lines_incomplete": self.lines_incomplete,
+            "spaces": {space.name: space.occupancy.inside for space in self.spaces},
+            "space_details": {space.name: space.details() for space in self.spaces},
             "width": width,
             "height": height,
             "backend": self.backend,
@@ -105,3 +136,15 @@ class Reading:
         if with_points and self.points is not None:
             line["points"] = points_as_lists(self.points)
         return line
+
+
+class NewSpaceReadings:
+    """Several cameras bring a space's readings, so an output may get one twice, or too late."""
+
+    def __init__(self) -> None:
+        self._taken: dict[str, float] = {}
+
+    def of(self, reading: Reading) -> list[SpaceReading]:
+        new = [s for s in reading.spaces if s.taken > self._taken.get(s.name, -math.inf)]
+        self._taken.update((space.name, space.taken) for space in new)
+        return new

@@ -34,9 +34,15 @@ def _parts(site: Site) -> list[tuple[str | None, str]]:
                 parts.append((camera.name, f"the {kind} '{entry.name}' of '{camera.name}'"))
         for number in range(len(camera.masks)):
             parts.append((camera.name, f"mask #{number + 1} of '{camera.name}'"))
+    for space in site.spaces:
+        parts.append((None, f"the space '{space.name}'"))
+        parts += [(None, f"the door '{line}' of '{space.name}'") for line in space.lines]
+        parts += [(None, f"the alert '{each.name}' of '{space.name}'") for each in space.alerts]
+    parts += [(None, f"webhook #{number + 1}") for number in range(len(site.webhooks))]
     outputs = {
         "the jsonl output": site.outputs.jsonl,
         "the csv output": site.outputs.csv,
+        "the events output": site.outputs.events,
         "the video output": site.outputs.video,
         "the history": site.history,
         "[mqtt]": site.mqtt,

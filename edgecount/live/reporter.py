@@ -3,7 +3,8 @@
 import logging
 import math
 import time
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgecount.analytics.class_state import ClassState
@@ -11,11 +12,13 @@ from edgecount.analytics.crossings import Crossing
 from edgecount.analytics.zones import Zoned
 from edgecount.cameras.frames import Frame
 from edgecount.live.camera_counter import CameraCounter
+from edgecount.live.changes import Changes
 from edgecount.live.clock import ClockCheck
 from edgecount.live.ledger import Ledger
 from edgecount.live.outputs.base import View
 from edgecount.live.publisher import Publisher
 from edgecount.live.readings import Reading, Totals
+from edgecount.live.spaces import Space
 from edgecount.runtime.images import Pixels
 
 _REPEAT_S = 5.0
@@ -36,6 +39,9 @@ class Reporter:
     def __init__(self, counter: CameraCounter, ledger: Ledger | None) -> None:
         """There is a `ledger` if the camera has lines, unless it is a video file."""
         self.counter = counter
+        self.spaces: list[Space] = []
+        """Those that have a door on this camera."""
+        self._changes = Changes()
         self._states: dict[str, ClassState] = {}
         self._outage = _Outage()
         self._clock = ClockCheck()
@@ -77,7 +83,7 @@ class Reporter:
         is_live = frame.position is None
         crossings = state.update(zoned, frame.own_time, frame.clock, is_live)
         for crossing in crossings:
-            self._add_crossing(result.class_name, crossing, is_live)
+            self._add_crossing(result.class_name, crossing, frame.position)
         reading = self._reading(
             result.class_name,
             frame.arrived,
@@ -121,7 +127,30 @@ class Reporter:
             )
             publisher.publish(reading, None)
 
-    def _add_crossing(self, class_name: str, crossing: Crossing, is_live: bool) -> None:
+    def _add_crossing(self, class_name: str, crossing: Crossing, position: float | None) -> None:
+        """A recording's frame has a `position`."""
+        camera = self.counter.camera.name
+        # So that no kill can leave a total on the disk without its occupancy.
+        with self._ledger.lock if self._ledger else nullcontext():
+            self._add_to_totals(class_name, crossing, is_live=position is None)
+            for space in self._spaces_of(class_name):
+                space.add(camera, crossing, position)
+
+    def _spaces_of(self, class_name: str) -> list[Space]:
+        return [space for space in self.spaces if space.plan.class_name == class_name]
+
+    def _with_spaces_and_events(self, reading: Reading) -> Reading:
+        events = list(self._changes.events(reading))
+        spaces = []
+        for space in self._spaces_of(reading.class_name):
+            latest, space_events = space.follow(reading)
+            spaces.append(latest)
+            events += space_events
+        if not (spaces or events):
+            return reading
+        return replace(reading, spaces=tuple(spaces), events=tuple(events))
+
+    def _add_to_totals(self, class_name: str, crossing: Crossing, is_live: bool) -> None:
         line = crossing.line
         entered, left = (1, 0) if crossing.direction == "in" else (0, 1)
         if is_live and self._ledger:
@@ -162,7 +191,7 @@ class Reporter:
         state = self._states[class_name]
         clock_offset = time.time() - time.monotonic()
         unix_time = monotonic + clock_offset
-        return Reading(
+        reading = Reading(
             time=unix_time,
             clock_offset=clock_offset,
             # A recording goes by its own positions.
@@ -179,3 +208,4 @@ class Reporter:
             model=counter.model,
             **fields,
         )
+        return self._with_spaces_and_events(reading)

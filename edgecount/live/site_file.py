@@ -12,7 +12,7 @@ import tomli
 from edgecount.cameras.secrets import is_address, shown_source
 from edgecount.cameras.sources.source import is_file
 from edgecount.live.environment import expand
-from edgecount.live.site import BundleSettings, CameraSettings, Site
+from edgecount.live.site import SHAPES, BundleSettings, CameraSettings, Site, WebhookSettings
 from edgecount.runtime.bundle import ready_bundle
 from edgecount.runtime.errors import SiteError, first_line
 from edgecount.web.settings import checked_token
@@ -50,7 +50,41 @@ def _site_from(tables: dict[str, Any]) -> Site:
     if isinstance(bundles := tables.get("bundles"), dict):
         for name, bundle in bundles.items():
             checked(bundle, BundleSettings, f"bundles.{name}")
+    cameras = tables.get("cameras")
+    if isinstance(cameras, list) and all(isinstance(camera, dict) for camera in cameras):
+        tables = tables | {"cameras": with_shapes_placed(cameras)}
     return checked(tables, Site)
+
+
+def with_shapes_placed(cameras: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Moves each shape that names a `camera` there, since TOML puts it under the last one."""
+    placed = [dict(camera) for camera in cameras]
+    for kind in SHAPES:
+        owners = [camera for camera in placed if isinstance(camera.get(kind, []), list)]
+        shapes = [(camera, shape) for camera in owners for shape in camera.pop(kind, [])]
+        # One that replaces another comes after it, wherever they stand.
+        shapes.sort(key=lambda pair: isinstance(pair[1], dict) and pair[1].get("replaces") is True)
+        for camera, shape in shapes:
+            if isinstance(shape, dict) and "camera" in shape:
+                shape = dict(shape)
+                name = shape.pop("camera")
+                named = [owner for owner in owners if owner.get("name") == name]
+                if not named:
+                    raise SiteError(f"one of the {kind} is for an unknown camera '{name!s:.200}'")
+                camera = named[0]
+            _add_shape(camera.setdefault(kind, []), shape)
+    return placed
+
+
+def _add_shape(shapes: list[Any], shape: Any) -> None:
+    if isinstance(shape, dict) and "name" in shape and isinstance(shape.get("replaces"), bool):
+        shape = dict(shape)
+        if shape.pop("replaces"):
+            for place, other in enumerate(shapes):
+                if isinstance(other, dict) and other.get("name") == shape["name"]:
+                    shapes[place] = shape
+                    return
+    shapes.append(shape)
 
 
 def checked(tables: Any, schema: type[_Table], place: str = "") -> _Table:
@@ -118,6 +152,10 @@ def _resolved(site: Site, file: Path) -> Site:
         camera = _changed(camera, place, source=source, options=options)
         return with_paths(camera, place, "ca_file")
 
+    def with_url(hook: WebhookSettings, place: str) -> WebhookSettings:
+        hook = _changed(hook, place, url=expand(hook.url, f"{place}, url"))
+        return with_paths(hook, place, "ca_file")
+
     cameras, mqtt, web = list(map(resolved, site.cameras)), site.mqtt, site.web
     if mqtt:
         keys = ("host", "topic", "username", "password")
@@ -127,14 +165,18 @@ def _resolved(site: Site, file: Path) -> Site:
         web = _changed(
             web, "web", token=checked_token(expand(web.token, "web, token"), "web, token")
         )
-    outputs = with_paths(site.outputs, "outputs", "jsonl", "csv", "video", "totals", "history")
+    files = ("jsonl", "csv", "events", "video", "totals", "history")
+    outputs = with_paths(site.outputs, "outputs", *files)
     outputs = _changed(
         outputs, "outputs", totals=outputs.totals or str(file.with_suffix(".totals.json"))
     )
-    return Site(
+    return _changed(
+        site,
+        "",
         bundles={n: with_bundle_path(b, f"bundles.{n}") for n, b in site.bundles.items()},
         cameras=cameras,
         outputs=outputs,
+        webhooks=[with_url(hook, f"webhooks #{n}") for n, hook in enumerate(site.webhooks, 1)],
         mqtt=mqtt,
         web=web,
     )

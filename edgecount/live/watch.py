@@ -9,7 +9,7 @@ from edgecount.live import systemd
 from edgecount.live.loop import SiteLoop
 from edgecount.live.open_site import OpenSite
 from edgecount.live.outputs.base import Output
-from edgecount.live.outputs.fault_log import logging_faults
+from edgecount.live.outputs.fault_log import log_losses, logging_faults
 from edgecount.live.outputs.lines import StreamOutput
 from edgecount.live.reload import Reloader
 from edgecount.live.removed import removed_parts
@@ -143,6 +143,7 @@ class Watch:
             camera.stop()
         gone = old.retire(new)
         self._flush(gone)
+        log_losses(gone)
         self._has_lost |= any(output.dropped for output in gone)
         self._present = new
         self._start(old)
@@ -168,7 +169,7 @@ class Watch:
         if self.site.web:
             outputs.append(self._status)
         self._outputs = outputs
-        self._status.follow(self._present.counters, outputs, self.site.history)
+        self._status.follow(self._present, outputs)
 
     def _serve(self, web: WebSettings | None) -> None:
         self._web.close()

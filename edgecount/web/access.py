@@ -29,6 +29,7 @@ _SHARED = Path(__file__).parent / "shared"
 _LOGIN_FORM = (_SHARED / "login.html").read_text("utf-8")
 # The login form is read on the event loop, and anyone may send one.
 _MOST_LOGIN_BYTES = 1 << 13
+_EMBEDDED_PATH = "/embedded"
 
 
 def guarded_app(
@@ -42,10 +43,11 @@ def guarded_app(
     An error of a kind in `statuses` is answered with that status and its own words.
     """
     handlers = {kind: _explaining(status) for kind, status in statuses.items()}
+    page_paths = ["/", _EMBEDDED_PATH] if settings.embed_in else ["/"]
     app = Starlette(
         routes=[
             *routes,
-            Route("/", lambda _: FileResponse(page / "index.html")),
+            *(Route(path, lambda _: FileResponse(page / "index.html")) for path in page_paths),
             Mount("/page", StaticFiles(directory=page)),
             Mount("/shared", StaticFiles(directory=_SHARED)),
         ],
@@ -65,7 +67,7 @@ def serving(app: ASGIApp, settings: WebSettings, capacity: Capacity = PAGE_ONLY)
         raise SiteError(
             f"web: cannot listen on {settings.address}, port {settings.port}; is it in use?"
         ) from None
-    with answering(app, listener, capacity):
+    with answering(app, listener, capacity, embed_in=settings.embed_in):
         host = f"[{settings.address}]" if ":" in settings.address else settings.address
         yield f"http://{host}:{settings.port}/"
 
@@ -91,6 +93,7 @@ class _Guard:
         self._app = app
         self._hosts = ("localhost", "127.0.0.1", "::1", settings.address)
         self._token = (settings.token or "").encode()
+        self._is_embedded = bool(settings.embed_in)
         # Browsers share cookies among a host's ports, so each token has its own name.
         self._cookie_name = "edgecount-" + hmac.new(self._token, b"name", "sha256").hexdigest()[:8]
         self._cookie = hmac.new(self._token, b"cookie", "sha256").hexdigest()
@@ -112,6 +115,10 @@ class _Guard:
         if path == "/":
             return self._log_in(request)
         if path == HEALTH_PATH or path.startswith("/shared/") or self._has_token(request):
+            return None
+        # In another site's frame a browser keeps no cookie, so the page sends the token itself.
+        # Its own files say nothing about the site.
+        if self._is_embedded and (path == _EMBEDDED_PATH or path.startswith("/page/")):
             return None
         return refusal(401, "this needs the token, as `Authorization: Bearer TOKEN`")
 

@@ -10,7 +10,7 @@ import asyncio
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -32,11 +32,11 @@ _MOST_HEADER_BYTES = 1 << 16
 _TICK_S = 0.1
 # At the end, an upload that is under way gets this long to arrive.
 _LAST_UPLOADS_S = 5.0
+_POLICY = (
+    "default-src 'self'; img-src 'self' data: blob:; form-action 'self'; frame-ancestors 'self'"
+)
 _HEADERS = {
     "Cache-Control": "no-store",
-    "Content-Security-Policy": (
-        "default-src 'self'; img-src 'self' data: blob:; form-action 'self'; frame-ancestors 'none'"
-    ),
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -70,9 +70,14 @@ def answering(
     listener: socket.socket,
     capacity: Capacity = PAGE_ONLY,
     clock: Callable[[], float] = time.monotonic,
+    embed_in: Sequence[str] = (),
 ) -> Iterator[None]:
-    """At the end `listener` is closed, so that a reload can have its port at once."""
-    server = _Server(app, listener, capacity, clock)
+    """At the end `listener` is closed, so that a reload can have its port at once.
+
+    `embed_in` is as in `WebSettings`.
+    """
+    headers = _HEADERS | {"Content-Security-Policy": " ".join([_POLICY, *embed_in])}
+    server = _Server(app, listener, capacity, clock, headers)
     thread = threading.Thread(target=asyncio.run, args=(server.run(),), name="web", daemon=True)
     thread.start()
     try:
@@ -86,7 +91,12 @@ def answering(
 
 class _Server:
     def __init__(
-        self, app: ASGIApp, listener: socket.socket, capacity: Capacity, clock: Callable[[], float]
+        self,
+        app: ASGIApp,
+        listener: socket.socket,
+        capacity: Capacity,
+        clock: Callable[[], float],
+        headers: dict[str, str],
     ) -> None:
         self.started: Future[None] = Future()
         self._closed = threading.Event()
@@ -106,7 +116,7 @@ class _Server:
             backlog=ACCEPTED_AT_ONCE,
             timeout_keep_alive=KEEP_ALIVE_S,
             h11_max_incomplete_event_size=_MOST_HEADER_BYTES,
-            headers=list(_HEADERS.items()),
+            headers=list(headers.items()),
             server_header=False,
             proxy_headers=False,
             # Its warnings are about clients' mistakes, with which they could fill the log.

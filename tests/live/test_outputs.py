@@ -129,7 +129,7 @@ def test_a_pipe_gets_one_header_for_each_reader_and_no_end_between_lines(tmp_pat
 
 
 def test_a_camera_without_frames_does_not_make_failed_video_look_well(tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "_SETTLE_S", 0)
+    monkeypatch.setattr(base.QueuedOutput, "settle_s", 0)
     output = VideoOutput(folder := tmp_path / "videos")
     folder.rmdir()
     folder.touch()

@@ -121,7 +121,7 @@ def test_what_is_drawn_stays_and_starts_watch(page, screen, mjpeg, tmp_path):
         draw("Zone", (0.6, 0.1), (0.9, 0.1), (0.9, 0.5))
         draw("Line", (0.5, 0.005), (0.5, 0.6), (0.8, 0.5))
         editor.get_by_label("Name").first.fill("zone 1")
-        expect(editor.get_by_role("alert")).to_contain_text("two zones are named 'zone 1'")
+        expect(text).to_have_value(re.compile("replaces = true"))
         editor.get_by_label("Name").first.fill(NAME)
         draw("Mask", (0.7, 0.7), (0.9, 0.7), (0.9, 0.9))
         editor.get_by_role("button", name="Done").click()

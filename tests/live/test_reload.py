@@ -84,7 +84,7 @@ def test_a_site_changes_while_its_connections_totals_and_alerts_stay(mjpeg, tmp_
             assert [sample.labels["model"] for sample in metric(port, "model_info")] == [model]
             assert [sample.value for sample in metric(port, "crossings_total")] == [1, 0]
             eventually(lambda: seen.last["s/hall/availability"] == "offline")
-            eventually(lambda: sum(text == "" for text in dict(seen.last).values()) == 2)
+            eventually(lambda: sum(text == "" for text in dict(seen.last).values()) == 3)
             assert mjpeg.connections == 2 and (tmp_path / "new.jsonl").stat().st_size
             later = [line for line in watcher.lines[since:] if line["camera"] == "door"]
             assert all(

@@ -20,7 +20,7 @@ SUBSCRIBE = 0x82
 
 @pytest.fixture
 def quick(monkeypatch):
-    for module, name in ((claim, "BEAT_S"), (mqtt, "BEAT_S"), (base, "_SETTLE_S")):
+    for module, name in ((claim, "BEAT_S"), (mqtt, "BEAT_S"), (base.QueuedOutput, "settle_s")):
         monkeypatch.setattr(module, name, 0.6)
 
 

@@ -41,7 +41,7 @@ def test_every_answer_has_the_headers_and_no_refusal_says_too_much(serve):
     for status, answer in answers.items():
         assert answer.status_code == status
         assert answer.headers["Cache-Control"] == "no-store"
-        assert "frame-ancestors 'none'" in answer.headers["Content-Security-Policy"]
+        assert answer.headers["Content-Security-Policy"].endswith("frame-ancestors 'self'")
         assert answer.headers["Cross-Origin-Resource-Policy"] == "same-origin"
     assert answers[200].json == "caf\udce9"
     assert answers[404].json == {"error": "not found"}

@@ -78,10 +78,11 @@ Cells = NDArray[np.float32]
 
 class Series(NamedTuple):
     camera: str
+    """Empty for a space."""
     class_name: str
-    kind: Literal["count", "zone", "in", "out"]
+    kind: Literal["count", "zone", "dwell", "in", "out", "space"]
     name: str = ""
-    """The zone's or the line's."""
+    """The zone's, the line's or the space's."""
 
     @property
     def is_line(self) -> bool:

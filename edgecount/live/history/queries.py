@@ -2,9 +2,9 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, time, timedelta, timezone, tzinfo
 from itertools import pairwise
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -74,14 +74,29 @@ class Range:
             raise UsageError("`zone` is a time zone's name, such as Europe/Berlin") from None
         first, last = (_moment(text, zone) for text in (start, end))
         begin, finish = (int(moment.timestamp()) // MINUTE * MINUTE for moment in (first, last))
-        if not 0 < finish - begin <= MOST_STEPS * STEPS[step]:
-            raise UsageError(f"`to` must be after `from`, by at most {MOST_STEPS} steps")
+        if finish <= begin:
+            raise UsageError("the period must end after it begins")
+        if finish - begin > MOST_STEPS * STEPS[step]:
+            raise UsageError(
+                f"by the {step}, a period has at most {MOST_STEPS * STEPS[step] // DAY:,} days; "
+                "choose a shorter one, or a longer step"
+            )
         edges = list(range(begin, finish, STEPS[step]))
         if step == "day":
             # Some have 23 or 25 hours.
             days = ((first + timedelta(n)).timestamp() for n in range(len(edges) + 1))
             edges = [edge for day in days if (edge := int(day) // MINUTE * MINUTE) < finish]
         return cls([*edges, finish], zone)
+
+    @property
+    def label(self) -> str:
+        """For a file's name: its first and last day, or its two ends if they lie within days."""
+        first = datetime.fromtimestamp(self.edges[0], self.zone)
+        end = datetime.fromtimestamp(self.edges[-1], self.zone)
+        if first.time() != time() or end.time() != time():
+            return f"{first:%Y-%m-%dT%H%M}_to_{end:%Y-%m-%dT%H%M}"
+        last = end - timedelta(1)
+        return f"{first:%Y-%m-%d}" if last == first else f"{first:%Y-%m-%d}_to_{last:%Y-%m-%d}"
 
 
 def _moment(text: str, zone: tzinfo) -> datetime:
@@ -119,6 +134,19 @@ class Reader:
     def steps(self, series: Series, number: int) -> list[Step]:
         values = {"is_line": series.is_line, "series": number, "span": self._span}
         return self._connection.execute(_STEPS, values).fetchall()
+
+    def sums(self, lines: Collection[Series]) -> list[Step]:
+        """Their crossings together. A step that lacks one of them is doubtful."""
+        found = self.series(None, None)
+        nothing: list[Step] = [(None, None, 0.0, 0)] * (len(self._range.edges) - 1)
+        each = [self.steps(line, found[line]) if line in found else nothing for line in lines]
+        sums: list[Step] = []
+        for steps in zip(*each, strict=True):
+            crossings = [step[0] for step in steps if step[0] is not None]
+            coverage = min(step[2] for step in steps)
+            is_doubtful = 0 < len(crossings) < len(steps) or any(step[3] for step in steps)
+            sums.append((sum(crossings) if crossings else None, None, coverage, int(is_doubtful)))
+        return sums
 
     def heat(self, number: int) -> Cells | None:
         """The mean number of objects in each cell, over the hours that the range touches."""

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +11,10 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from edgecount.live.history.database import HOUR, Database, Hours, Minutes
-from edgecount.live.history.tally import Tally
+from edgecount.live.history.tally import Tally, space_alone
 from edgecount.live.outputs.base import QueuedOutput, View
 from edgecount.live.outputs.room import check_room_for_counts
-from edgecount.live.readings import Reading
+from edgecount.live.readings import NewSpaceReadings, Reading
 from edgecount.runtime.errors import SiteError
 
 _SECONDS_BETWEEN_WRITES = 15
@@ -39,7 +40,8 @@ class HistoryOutput(QueuedOutput):
         except SiteError:
             self._lock.release()
             raise
-        self._tallies: dict[tuple[str, str], Tally] = {}
+        self._tallies: dict[tuple[str, ...], Tally] = defaultdict(lambda: Tally(self._database))
+        self._new_spaces = NewSpaceReadings()
         self._heat_times: dict[tuple[str, str], float] = {}
         self._next_write = time.monotonic() + 1
         self._keeps_all_until = -math.inf
@@ -64,15 +66,14 @@ class HistoryOutput(QueuedOutput):
             super().offer(reading, None)
 
     def write(self, reading: Reading, view: View | None) -> None:
-        key = (reading.camera, reading.class_name)
-        if key not in self._tallies:
-            self._tallies[key] = Tally(self._database)
-        tally = self._tallies[key]
+        tally = self._tallies[reading.camera, reading.class_name]
         if reading.why_mistimed:
             self._keeps_all_until = time.monotonic() + HOUR
         try:
             self._claim()
             tally.add(reading)
+            for space in self._new_spaces.of(reading):
+                self._tallies["", reading.class_name, space.name].add(space_alone(space, reading))
             if view:
                 tally.add_view(reading, view.result, view.settings.rate)
             if time.monotonic() >= self._next_write:

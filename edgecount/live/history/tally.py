@@ -1,7 +1,8 @@
-"""Summing up the readings of one camera and class by the minute, until they are stored."""
+"""Summing up the readings of one camera and class, or of one space, by the minute."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -19,7 +20,7 @@ from edgecount.live.history.database import (
     Minutes,
     Series,
 )
-from edgecount.live.readings import Reading
+from edgecount.live.readings import Reading, SpaceReading
 from edgecount.runtime.results import Result
 
 # A reading holds until the next. After a longer silence than this, or three of its turns, the
@@ -159,14 +160,35 @@ class Tally:
         self._hours[key] = heat
 
 
+def space_alone(space: SpaceReading, reading: Reading) -> Reading:
+    """What a space's `Tally` takes: a reading of no camera, made from the one that brought it."""
+    return replace(
+        reading,
+        time=space.taken + reading.clock_offset,
+        camera="",
+        problem=None,
+        may_be_low=None,
+        doubts=(space.doubt,) if space.doubt else (),
+        lines={},
+        spaces=(space,),
+    )
+
+
 def _count_series(reading: Reading) -> Series:
     return Series(reading.camera, reading.class_name, "count")
 
 
 def _counts(reading: Reading) -> Iterator[tuple[Series, float]]:
+    if not reading.camera:
+        for space in reading.spaces:
+            yield Series("", reading.class_name, "space", space.name), space.occupancy.inside
+        return
     yield _count_series(reading), reading.count or 0
     for zone, count in reading.zones.items():
         yield Series(reading.camera, reading.class_name, "zone", zone), count or 0
+    for zone, seconds in reading.dwell.items():
+        if seconds is not None:
+            yield Series(reading.camera, reading.class_name, "dwell", zone), seconds
 
 
 def _totals(reading: Reading) -> Iterator[tuple[Series, int]]:

@@ -19,8 +19,6 @@ from edgecount.runtime.images import Pixels, as_image
 from edgecount.runtime.results import Result
 
 _HUNG_S = 5.0
-# An output that loses every other reading must not pass for healthy half the time.
-_SETTLE_S = 3.0
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,10 @@ class View:
 
 class Output(ABC):
     name: str
+    unit = "readings"
+    """What it writes."""
     dropped = 0
-    """Readings that did not fit into the queue, could not be written, or were left at the end."""
+    """Those that did not fit into the queue, could not be written, or were left at the end."""
 
     @property
     def fault(self) -> str | None:
@@ -84,6 +84,8 @@ class QueuedOutput(Output):
 
     capacity = 1000
     wants_views = False
+    settle_s = 3
+    """An output that loses every other reading must not pass for healthy half the time."""
 
     def __init__(self) -> None:
         self._queue: deque[tuple[Reading, View | None]] = deque(maxlen=self.capacity)
@@ -116,13 +118,13 @@ class QueuedOutput(Output):
             now = time.monotonic()
             if self._writing_since is not None and now - self._writing_since > _HUNG_S:
                 return f"a write has been waiting for more than {_HUNG_S:g} seconds"
-            is_over = self._has_written_since_loss and now - self._last_loss > _SETTLE_S
+            is_over = self._has_written_since_loss and now - self._last_loss > self.settle_s
             return None if is_over else self._loss
 
     def offer(self, reading: Reading, view: View | None) -> None:
         with self._changed:
             if len(self._queue) == self.capacity:
-                self._lose("it is too slow, and loses readings")
+                self._lose(f"it is too slow, and loses {self.unit}")
             self._queue.append((reading, view if self.wants_views else None))
             self._changed.notify()
 
@@ -141,9 +143,10 @@ class QueuedOutput(Output):
     def abandon(self) -> None:
         with self._changed:
             if self._thread.is_alive():
-                left = len(self._queue) + (self._writing_since is not None)
-                self._lose(self.fault or "it did not finish in time", left)
-                self._queue.clear()
+                why = self.fault or "it did not finish in time"
+                self._lose_waiting(why)
+                if self._writing_since is not None:
+                    self._lose(why)
 
     def _work(self) -> None:
         while item := self._next():
@@ -166,6 +169,11 @@ class QueuedOutput(Output):
                 return None
             self._writing_since = time.monotonic()
             return self._queue.popleft()
+
+    def _lose_waiting(self, why: str) -> None:
+        with self._changed:
+            self._lose(why, len(self._queue))
+            self._queue.clear()
 
     def _lose(self, why: str, readings: int = 1) -> None:
         with self._changed:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from edgecount.live.outputs.base import Output
@@ -36,6 +36,10 @@ def _follow(outputs: Callable[[], list[Output]], ending: threading.Event) -> Non
                 _log.warning("the %s output fails: %s", output.name, told[output])
             elif before and not told[output]:
                 _log.info("the %s output works again", output.name)
-    for output in told:
+    log_losses(told)
+
+
+def log_losses(outputs: Iterable[Output]) -> None:
+    for output in outputs:
         if output.dropped:
-            _log.warning("readings lost by the %s output: %d", output.name, output.dropped)
+            _log.warning("%s lost by the %s output: %d", output.unit, output.name, output.dropped)

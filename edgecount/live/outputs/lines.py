@@ -19,15 +19,12 @@ _FIRST_COLUMNS = (
     *("count", "smoothed", "zones", "alerts"),
 )
 _COLUMNS_BEFORE_DOUBT = (*_FIRST_COLUMNS, "lines", "lines_incomplete", "model")
-_COLUMNS = (*_COLUMNS_BEFORE_DOUBT, "doubt")
+_COLUMNS = (*_COLUMNS_BEFORE_DOUBT, "doubt", "spaces")
 CSV_HEADER = csv_line(_COLUMNS)
-_HEADER_BEFORE_LINES = csv_line(_FIRST_COLUMNS).encode()
 _COLUMNS_BY_HEADER = {
     csv_line(columns).encode(): columns
     for columns in (_FIRST_COLUMNS, _COLUMNS_BEFORE_DOUBT, _COLUMNS)
 }
-# How every JSON line begins, with 0 for each digit.
-_JSON_OPENING = b'{"time": "0000-00-00T00:00:00.000+00:00", "position": '
 _HEAD_BYTES = 512
 
 
@@ -37,7 +34,7 @@ def as_json(reading: Reading, with_points: bool = True) -> str:
 
 def as_csv(reading: Reading, columns: tuple[str, ...] = _COLUMNS) -> str:
     line = reading.as_line()
-    for key in ("zones", "alerts", "lines"):
+    for key in ("zones", "alerts", "lines", "spaces"):
         line[key] = json.dumps(line[key], ensure_ascii=False) if line[key] else ""
     line["lines_incomplete"] = json.dumps(reading.lines_incomplete) if reading.lines else ""
     return csv_line(line[column] for column in columns)
@@ -108,7 +105,7 @@ class _AppendedFile(QueuedOutput):
         if header.startswith(head):
             return header[len(head) :]
         if not self._is_ours(head):
-            raise SiteError(f"{self._path}: holds something else than readings; use a new file")
+            raise SiteError(f"{self._path}: holds something else than {self.unit}; use a new file")
         # Half a line must not spoil the next one.
         file.seek(-1, os.SEEK_END)
         return b"" if file.read(1) == b"\n" else b"\n"
@@ -136,6 +133,8 @@ class _AppendedFile(QueuedOutput):
 
 class JsonLinesFile(_AppendedFile):
     name = "jsonl"
+    opening = b'{"time": "0000-00-00T00:00:00.000+00:00", "position": '
+    """How every line begins, with 0 for each digit."""
 
     def __init__(self, path: Path, with_points: bool) -> None:
         super().__init__(path)
@@ -146,10 +145,10 @@ class JsonLinesFile(_AppendedFile):
 
     def _is_ours(self, head: bytes) -> bool:
         for line in re.sub(rb"\d", b"0", head).splitlines():
-            if line.startswith(_JSON_OPENING):
+            if line.startswith(self.opening):
                 break
             # What had not reached the disk may read as zero bytes.
-            if not (torn := line.rstrip(b"\0")) or not _JSON_OPENING.startswith(torn):
+            if not (torn := line.rstrip(b"\0")) or not self.opening.startswith(torn):
                 return False
         return True
 
@@ -160,15 +159,21 @@ class CsvFile(_AppendedFile):
     name = "csv"
     header = CSV_HEADER
 
-    def __init__(self, path: Path, has_lines: bool = False) -> None:
-        self._has_lines = has_lines
+    def __init__(self, path: Path, needed: tuple[str, ...] = ()) -> None:
+        """A file that lacks one of the `needed` columns is refused."""
+        self._needed = needed
         super().__init__(path)
 
     def text(self, reading: Reading, head: bytes) -> str:
-        header = head[: head.find(b"\n") + 1]
-        return as_csv(reading, _COLUMNS_BY_HEADER.get(header, _COLUMNS))
+        return as_csv(reading, _columns_of(head) or _COLUMNS)
 
     def _is_ours(self, head: bytes) -> bool:
-        if self._has_lines and head.startswith(_HEADER_BEFORE_LINES):
-            raise SiteError(f"{self._path}: has no column for lines; use a new file")
-        return head.startswith(tuple(_COLUMNS_BY_HEADER))
+        columns = _columns_of(head)
+        for column in self._needed:
+            if columns and column not in columns:
+                raise SiteError(f"{self._path}: has no column for {column}; use a new file")
+        return columns is not None
+
+
+def _columns_of(head: bytes) -> tuple[str, ...] | None:
+    return _COLUMNS_BY_HEADER.get(head[: head.find(b"\n") + 1])

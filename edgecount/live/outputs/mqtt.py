@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
@@ -14,8 +15,9 @@ from edgecount.live.camera_counter import CameraCounter
 from edgecount.live.outputs.base import QueuedOutput, View
 from edgecount.live.outputs.claim import BEAT_S, Claim, Standing
 from edgecount.live.outputs.topics import Topics
-from edgecount.live.readings import Reading
+from edgecount.live.readings import NewSpaceReadings, Reading
 from edgecount.live.site import MqttSettings
+from edgecount.live.spaces import SpacePlan
 from edgecount.runtime.errors import SiteError, first_line
 
 # The broker sends the last will after 1.5 times this long without a word.
@@ -36,9 +38,17 @@ class MqttOutput(QueuedOutput):
     name = "mqtt"
     capacity = 200
 
-    def __init__(self, settings: MqttSettings, counters: list[CameraCounter]) -> None:
+    def __init__(
+        self,
+        settings: MqttSettings,
+        counters: list[CameraCounter],
+        spaces: Sequence[SpacePlan] = (),
+    ) -> None:
         super().__init__()
-        self._settings, self._counters = settings, counters
+        self._settings = settings
+        self._counters = counters
+        self._spaces = spaces
+        self._new_spaces = NewSpaceReadings()
         self._broker = (settings.host, settings.port or (8883 if settings.tls else 1883))
         self._topics = Topics(settings)
         self._available = {counter.camera.name: False for counter in counters}
@@ -78,10 +88,12 @@ class MqttOutput(QueuedOutput):
         threading.Thread(target=self._keep_status, name="mqtt status", daemon=True).start()
         super().start()
 
-    def follow(self, counters: list[CameraCounter]) -> None:
+    def follow(self, counters: list[CameraCounter], spaces: Sequence[SpacePlan]) -> None:
         """After a reload. What has left the site is taken out of Home Assistant."""
         with self._lock:
-            before, self._counters = self._discovery(), counters
+            before = self._discovery()
+            self._counters = counters
+            self._spaces = spaces
             self._withdrawn = (self._withdrawn | before.keys()) - self._discovery().keys()
             names = [counter.camera.name for counter in counters]
             self._available = {
@@ -123,7 +135,10 @@ class MqttOutput(QueuedOutput):
                 raise OSError(obstacle or "the broker does not answer")
             time.sleep(_TICK_S)
         # Values go first, or Home Assistant would show the one from before an outage.
-        sent = [self._publish(*message) for message in self._topics.values(reading)]
+        messages = list(self._topics.values(reading))
+        for space in self._new_spaces.of(reading):
+            messages += self._topics.space_values(space, reading.is_recording)
+        sent = [self._publish(*message) for message in messages]
         with self._lock:
             if self._available[reading.camera] != (reading.problem is None):
                 self._available[reading.camera] = reading.problem is None
@@ -145,8 +160,13 @@ class MqttOutput(QueuedOutput):
         self._client.loop_stop()
 
     def _discovery(self) -> dict[str, str]:
-        counters = self._counters if self._settings.discovery else []
-        return dict(message for counter in counters for message in self._topics.discovery(counter))
+        messages: dict[str, str] = {}
+        if self._settings.discovery:
+            for counter in self._counters:
+                messages.update(self._topics.discovery(counter))
+            for space in self._spaces:
+                messages.update(self._topics.space_discovery(space, self._counters))
+        return messages
 
     def _obstacle(self) -> str | None:
         if self._complaint:

@@ -3,16 +3,20 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
 from edgecount import __version__
 from edgecount.live.camera_counter import CameraCounter
 from edgecount.live.outputs.base import slug
-from edgecount.live.readings import Reading
+from edgecount.live.readings import Reading, SpaceReading
 from edgecount.live.site import MqttSettings
+from edgecount.live.spaces import SpacePlan
 
 _LEAST_EXPIRY_S = 300
+_NUMBER: dict[str, Any] = {"state_class": "measurement", "suggested_display_precision": 0}
+_TOTAL = {"state_class": "total_increasing"}
 _SWITCH = {True: "ON", False: "OFF", None: "None"}
 
 Message = tuple[str, str]
@@ -46,6 +50,8 @@ class Topics:
         yield f"{base}/smoothed", str(reading.smoothed)
         for zone, count in reading.zones.items():
             yield f"{base}/zones/{slug(zone)}", str(count)
+        for zone, seconds in reading.dwell.items():
+            yield f"{base}/dwell/{slug(zone)}", str(seconds)
         for alert, is_on in reading.alerts.items():
             yield f"{base}/alerts/{slug(alert)}", _SWITCH[is_on]
         for line, totals in reading.lines.items():
@@ -54,12 +60,36 @@ class Topics:
         if reading.lines:
             yield f"{base}/lines_incomplete", "ON" if reading.lines_incomplete else "OFF"
 
+    def space_values(self, space: SpaceReading, is_recording: bool) -> Iterator[Message]:
+        base = self._space(space.name)
+        today = space.occupancy.today
+        yield f"{base}/doubtful", _SWITCH[bool(space.doubt)]
+        yield f"{base}/inside", str(space.occupancy.inside)
+        yield f"{base}/imbalance", str(today.imbalance)
+        for alert, is_on in space.alerts.items():
+            yield f"{base}/alerts/{slug(alert)}", _SWITCH[is_on]
+        if not is_recording:
+            yield f"{base}/visitors", str(today.entered)
+
+    def space_discovery(self, plan: SpacePlan, counters: list[CameraCounter]) -> Iterator[Message]:
+        """A space stays available while a door is not: it is doubtful then."""
+        base = self._space(plan.settings.name)
+        entity = partial(self._device_entity, plan.settings.name, base, [self.status])
+        expiry = min(_expiry(each) for each in counters if each.camera.name in plan.doors)
+        number = {**_NUMBER, "expire_after": expiry}
+        problem = {"device_class": "problem", "expire_after": expiry}
+        yield entity("sensor", f"{plan.class_name} inside", f"{base}/inside", number)
+        yield entity("sensor", "visitors today", f"{base}/visitors", number | _TOTAL)
+        yield entity("sensor", "imbalance today", f"{base}/imbalance", number)
+        yield entity("binary_sensor", "doubtful", f"{base}/doubtful", problem)
+        for alert in plan.settings.alerts:
+            yield entity("binary_sensor", alert.name, f"{base}/alerts/{slug(alert.name)}", problem)
+
     def discovery(self, counter: CameraCounter) -> Iterator[Message]:
         camera = counter.settings
         for name in counter.classes:
-            # What is later removed from the site must not keep its last value for ever.
-            expiry = {"expire_after": max(_LEAST_EXPIRY_S, round(3 / (camera.rate or 1)))}
-            number = {"state_class": "measurement", "suggested_display_precision": 0, **expiry}
+            expiry = {"expire_after": _expiry(counter)}
+            number = _NUMBER | expiry
             base = self._base(camera.name, name)
             yield self._entity(camera.name, "sensor", name, f"{base}/count", number)
             yield self._entity(
@@ -75,7 +105,7 @@ class Topics:
             for alert in (alert.name for alert in counter.alerts[name]):
                 topic = f"{base}/alerts/{slug(alert)}"
                 yield self._entity(camera.name, "binary_sensor", alert, topic, problem)
-            total = number | {"state_class": "total_increasing"}
+            total = number | _TOTAL
             for line, direction in product(camera.lines, ("in", "out")):
                 topic, title = f"{base}/lines/{slug(line.name)}/{direction}", f"{name} {direction}"
                 yield self._entity(camera.name, "sensor", f"{title} at {line.name}", topic, total)
@@ -86,21 +116,43 @@ class Topics:
     def _base(self, camera: str, class_name: str) -> str:
         return f"{self._root}/{slug(camera)}/{slug(class_name)}"
 
+    def _space(self, name: str) -> str:
+        return f"{self._root}/spaces/{slug(name)}"
+
     def _entity(
         self, camera: str, kind: str, name: str, topic: str, more: dict[str, Any]
+    ) -> Message:
+        availability = [self.status, self.availability(camera)]
+        identifier = f"{self._root}/{slug(camera)}"
+        return self._device_entity(camera, identifier, availability, kind, name, topic, more)
+
+    def _device_entity(
+        self,
+        device: str,
+        identifier: str,
+        availability: list[str],
+        kind: str,
+        name: str,
+        topic: str,
+        more: dict[str, Any],
     ) -> Message:
         config = {
             "name": name,
             "unique_id": topic,
             "state_topic": topic,
-            "availability": [{"topic": self.status}, {"topic": self.availability(camera)}],
+            "availability": [{"topic": each} for each in availability],
             "availability_mode": "all",
             "device": {
-                "identifiers": [f"{self._root}/{slug(camera)}"],
-                "name": camera,
+                "identifiers": [identifier],
+                "name": device,
                 "model": "edgecount",
                 "sw_version": __version__,
             },
         }
         entity = slug(topic.removeprefix(self._root))
         return f"{self._discovery}/{kind}/{self.node}/{entity}/config", json.dumps(config | more)
+
+
+def _expiry(counter: CameraCounter) -> int:
+    """In seconds. What is later removed from the site must not keep its last value for ever."""
+    return max(_LEAST_EXPIRY_S, round(3 / (counter.settings.rate or 1)))

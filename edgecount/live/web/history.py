@@ -5,16 +5,19 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 
+from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from edgecount.live.history.database import Series
 from edgecount.live.history.queries import Range, Reader
+from edgecount.live.outputs.base import slug
 from edgecount.live.web.status import SiteStatus
 from edgecount.runtime.errors import UsageError
 from edgecount.web.responses import Download, json_response, refusal
 
-_Answer = Callable[[Reader, Range, str | None, str | None], Response]
+_Answer = Callable[[Reader, Range, QueryParams], Response]
 
 
 def history_routes(status: SiteStatus) -> list[Route]:
@@ -28,18 +31,22 @@ def history_routes(status: SiteStatus) -> list[Route]:
             given("from", ""), given("to", ""), given("step", "hour"), given("zone", "")
         )
         try:
-            return answer(Reader(status.history, wanted), wanted, given("camera"), given("class"))
+            return answer(Reader(status.history, wanted), wanted, request.query_params)
         except sqlite3.Error as error:
             return refusal(503, f"the history cannot be read: {error}")
 
-    return [Route("/history", partial(read, _chart)), Route("/history.csv", partial(read, _table))]
+    return [
+        Route("/history", partial(read, _chart)),
+        Route("/history.csv", partial(read, _table)),
+        Route("/visitors", partial(read, _visitors)),
+    ]
 
 
-def _chart(reader: Reader, wanted: Range, camera: str | None, class_name: str | None) -> Response:
+def _chart(reader: Reader, wanted: Range, query: QueryParams) -> Response:
     with closing(reader):
-        if camera is None or class_name is None:
+        if "camera" not in query or "class" not in query:
             raise UsageError("name a `camera` and a `class`, or ask for /history.csv")
-        found = reader.series(camera, class_name)
+        found = reader.series(query["camera"], query["class"])
         heat = next((reader.heat(n) for s, n in found.items() if s.kind == "count"), None)
         series = [
             {"kind": series.kind, "name": series.name, "steps": reader.steps(series, number)}
@@ -49,9 +56,24 @@ def _chart(reader: Reader, wanted: Range, camera: str | None, class_name: str | 
     return json_response({"edges": wanted.edges, "series": series, "heat": cells})
 
 
-def _table(reader: Reader, _: Range, camera: str | None, class_name: str | None) -> Response:
+def _visitors(reader: Reader, wanted: Range, query: QueryParams) -> Response:
+    """The entries at several doors together, each given as a `camera` and a `line`."""
+    cameras = query.getlist("camera")
+    lines = query.getlist("line")
+    with closing(reader):
+        if not 0 < len(cameras) == len(lines) or "class" not in query:
+            raise UsageError("name a `class`, and a `camera` and a `line` for each door")
+        doors = zip(cameras, lines, strict=True)
+        steps = reader.sums({Series(camera, query["class"], "in", line) for camera, line in doors})
+    return json_response({"edges": wanted.edges, "steps": steps})
+
+
+def _table(reader: Reader, wanted: Range, query: QueryParams) -> Response:
+    camera = query.get("camera")
     with ExitStack() as on_failure:
         on_failure.callback(reader.close)
-        rows = reader.csv(camera, class_name)
+        rows = reader.csv(camera, query.get("class"))
         on_failure.pop_all()
-    return Download(rows, "history.csv", "text/csv", reader.close)
+    subject = "site" if camera is None else slug(camera or "spaces")
+    name = f"{subject}_{wanted.label}_by-{query.get('step', 'hour')}.csv"
+    return Download(rows, name, "text/csv", reader.close)

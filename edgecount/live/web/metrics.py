@@ -20,6 +20,7 @@ class Metrics(Monitoring, Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._counts()
         yield from self._lines()
+        yield from self._spaces()
         yield from self._cameras()
         yield GaugeMetricFamily(
             "edgecount_reload_refused", "1 if the last reload was.", self._status.is_reload_refused
@@ -36,17 +37,19 @@ class Metrics(Monitoring, Collector):
         smoothed = _gauge("smoothed_count", "The running median.", "class")
         doubtful = _gauge("count_doubtful", "1 if the count may be wrong.", "class")
         zones = _gauge("zone_count", "In one zone.", "class", "zone")
+        dwell = _gauge("dwell_seconds", "The recent mean stay in one zone.", "class", "zone")
         alerts = _gauge("alert", "1 while an alert is on.", "class", "alert")
         for reading in filter(None, (panel.counted for panel in self._status.panels)):
             labels = [printable(reading.camera), reading.class_name]
             count.add_metric(labels, reading.count or 0)
             smoothed.add_metric(labels, reading.smoothed or 0)
             doubtful.add_metric(labels, bool(reading.doubts))
-            for family, values in ((zones, reading.zones), (alerts, reading.alerts)):
+            by_name = ((zones, reading.zones), (dwell, reading.dwell), (alerts, reading.alerts))
+            for family, values in by_name:
                 for name, value in values.items():
                     if value is not None:
                         family.add_metric([*labels, name], float(value))
-        return [count, smoothed, doubtful, zones, alerts]
+        return [count, smoothed, doubtful, zones, dwell, alerts]
 
     def _lines(self) -> list[Metric]:
         """Totals stay true while a camera is unavailable."""
@@ -64,8 +67,32 @@ class Metrics(Monitoring, Collector):
                 incomplete.add_metric(labels, bool(reading.lines_incomplete))
         return [crossings, incomplete]
 
+    def _spaces(self) -> list[Metric]:
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            names = ["space", "class", *labels]
+            return GaugeMetricFamily(f"edgecount_{name}", meaning, labels=names)
+
+        inside = gauge("occupancy", "How many are inside.")
+        doubtful = gauge("occupancy_doubtful", "1 while a door's totals are.")
+        visitors = gauge("visitors_today", "Entries since the space's day began.")
+        imbalance = gauge("imbalance_today", "Entries less exits that nobody inside accounts for.")
+        alerts = gauge("space_alert", "1 while an alert is on.", "alert")
+        for space in self._status.spaces:
+            reading = space.latest
+            if reading is None:
+                continue
+            labels = [printable(space.name), space.plan.class_name]
+            inside.add_metric(labels, reading.occupancy.inside)
+            doubtful.add_metric(labels, bool(reading.doubt))
+            visitors.add_metric(labels, reading.occupancy.today.entered)
+            imbalance.add_metric(labels, reading.occupancy.today.imbalance)
+            for name, is_on in reading.alerts.items():
+                alerts.add_metric([*labels, name], is_on)
+        return [inside, doubtful, visitors, imbalance, alerts]
+
     def _cameras(self) -> list[Metric]:
         up = _gauge("camera_up", "1 while the camera is being counted.")
+        turned = _gauge("camera_turned", "1 until its new view is accepted.")
         age = _gauge("frame_age_seconds", "Since its newest frame arrived.")
         models = _gauge("model_info", "What counts it.", "model", "backend", "precision")
         frames, dropped, reconnects = (
@@ -79,6 +106,7 @@ class Metrics(Monitoring, Collector):
         for counter in self._status.counters:
             camera, labels = counter.camera, [printable(counter.camera.name)]
             up.add_metric(labels, self._status.is_counting(counter))
+            turned.add_metric(labels, self._status.is_turned(counter))
             models.add_metric(
                 [*labels, counter.model, counter.backend.name, counter.backend.precision], 1
             )
@@ -87,7 +115,7 @@ class Metrics(Monitoring, Collector):
             frames.add_metric(labels, camera.frames)
             dropped.add_metric(labels, camera.dropped)
             reconnects.add_metric(labels, camera.reconnects)
-        return [up, age, models, frames, dropped, reconnects]
+        return [up, turned, age, models, frames, dropped, reconnects]
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

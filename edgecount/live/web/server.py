@@ -3,7 +3,7 @@
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from PIL import Image
@@ -15,20 +15,29 @@ from starlette.types import ASGIApp
 
 from edgecount.live.outputs.base import View
 from edgecount.live.readings import Reading
+from edgecount.live.site import SHAPES
+from edgecount.live.site_file import checked
+from edgecount.live.spaces import Space
 from edgecount.live.web.history import history_routes
 from edgecount.live.web.metrics import Metrics
-from edgecount.live.web.shapes import SHAPES, checked_toml
+from edgecount.live.web.shapes import checked_shapes
 from edgecount.live.web.status import HISTORY_S, Panel, SiteStatus
 from edgecount.runtime.drawing import as_data_url, as_jpeg, draw_layers
-from edgecount.runtime.errors import EdgecountError
+from edgecount.runtime.errors import EdgecountError, UsageError
 from edgecount.runtime.images import scaled_pixels, size_of
+from edgecount.tables import Name, Table
 from edgecount.web.access import guarded_app
-from edgecount.web.responses import json_response
+from edgecount.web.responses import json_response, refusal
 from edgecount.web.settings import WebSettings
 
 _PAGE = Path(__file__).parent / "page"
 _LARGEST_FRAME = (1280, 1280)
 _WIDEST_VIEW = 1920
+
+
+class _Correction(Table, frozen=True, kw_only=True):
+    space: Name
+    inside: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
 
 
 def make_app(settings: WebSettings, status: SiteStatus, metrics: Metrics) -> ASGIApp:
@@ -52,6 +61,7 @@ def make_app(settings: WebSettings, status: SiteStatus, metrics: Metrics) -> ASG
                 "has_history": bool(status.history),
                 "reload_refused": status.is_reload_refused,
                 "failing_outputs": _failing(status),
+                "spaces": [_describe_space(space) for space in status.spaces],
                 "panels": [_describe(panel) for panel in status.panels],
             }
         )
@@ -79,20 +89,38 @@ def make_app(settings: WebSettings, status: SiteStatus, metrics: Metrics) -> ASG
 
     def shapes(request: Request) -> Response:
         """It changes nothing."""
-        return json_response({"toml": checked_toml(panel_of(request).counter, _json_of(request))})
+        counter = panel_of(request).counter
+        stored = status.stored_names(counter.camera.name)
+        toml, notes = checked_shapes(counter, _json_of(request), stored)
+        names = {kind: sorted(each) for kind, each in stored.items()}
+        return json_response({"toml": toml, "notes": notes, "stored_names": names})
+
+    def correct(request: Request) -> Response:
+        wanted = checked(_json_of(request), _Correction)
+        named = [space for space in status.spaces if space.name == wanted.space]
+        if not named:
+            raise UsageError(f"the site has no space '{wanted.space}'")
+        if not named[0].correct(wanted.inside):
+            return refusal(503, "it is set, but the totals file cannot be written; see the log")
+        return json_response(_describe_space(named[0]))
 
     def health(request: Request) -> tuple[bool, dict[str, Any]]:
         counters = status.counters
         failing = _failing(status)
         counting = sum(map(status.is_counting, counters))
-        is_well = counting >= _whole_number(request, "need", len(counters) or 1) and not failing
-        return is_well, {"cameras": len(counters), "counting": counting, "failing_outputs": failing}
+        details = {"cameras": len(counters), "counting": counting, "failing_outputs": failing}
+        turned = sum(status.is_counting(each) and status.is_turned(each) for each in counters)
+        if turned:
+            details["turned"] = turned
+        needed = _whole_number(request, "need", len(counters) or 1)
+        return counting - turned >= needed and not failing, details
 
     routes = [
         Route("/state", state),
         Route("/frame/{number:int}.jpg", frame),
         Route("/view/{number:int}", view),
         Route("/shapes/{number:int}", shapes, methods=["POST"]),
+        Route("/occupancy", correct, methods=["POST"]),
         *history_routes(status),
         *metrics.routes(health),
     ]
@@ -112,13 +140,28 @@ def _json_of(request: Request) -> Any:
         raise HTTPException(415)
     try:
         return json.loads(request.state.body)
-    except ValueError:
+    except (ValueError, RecursionError):
         raise HTTPException(400) from None
 
 
 def _failing(status: SiteStatus) -> list[str]:
     """Names alone: the health check needs no token, and a fault may hold a path or a host."""
     return [output.name for output in status.outputs if output.fault]
+
+
+def _describe_space(space: Space) -> dict[str, Any]:
+    plan = space.plan
+    latest = space.latest
+    return {
+        "name": space.name,
+        "class": plan.class_name,
+        "doors": [[camera, line] for camera, lines in plan.doors.items() for line in lines],
+        "reset": plan.settings.reset,
+        "alerts": [alert.name for alert in plan.settings.alerts],
+        "is_recording": space.is_recording,
+        "day": latest.occupancy.day if latest else None,
+        "reading": {"inside": latest.occupancy.inside, **latest.details()} if latest else None,
+    }
 
 
 def _describe(panel: Panel) -> dict[str, Any]:
@@ -129,6 +172,8 @@ def _describe(panel: Panel) -> dict[str, Any]:
         "class": panel.class_name,
         **{kind: msgspec.to_builtins(getattr(counter.settings, kind)) for kind in SHAPES},
         "alerts": [alert.name for alert in counter.alerts.get(panel.class_name, [])],
+        "is_turned": bool(latest and latest[0].is_turned),
+        "too_slow": counter.settings.why_too_slow,
         "time": latest[0].time if latest else None,
         "reading": latest[0].as_line() if latest else None,
         "history": list(panel.history),

@@ -1,0 +1,37 @@
+"""Finding the events in one camera's readings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from edgecount.live.events import Event, Kind
+from edgecount.live.readings import Reading
+
+
+class Changes:
+    """At first a camera is taken to be well, and its alerts to be off."""
+
+    def __init__(self) -> None:
+        self._status = "ok"
+        self._alerts_on: set[tuple[str, str]] = set()
+        """By class and name."""
+
+    def events(self, reading: Reading) -> Iterator[Event]:
+        status = "turned" if reading.is_turned and not reading.problem else reading.status
+        if status != self._status:
+            self._status = status
+            reason = None if status == "ok" else reading.reason
+            yield _event(reading, "camera", {"status": status, "reason": reason})
+        counted = {"class": reading.class_name}
+        for crossing in reading.crossings:
+            details = counted | {"line": crossing.line, "direction": crossing.direction}
+            yield _event(reading, "crossing", details, crossing.seconds_ago)
+        for name, is_on in reading.alerts.items():
+            key = (reading.class_name, name)
+            if is_on is not None and is_on != (key in self._alerts_on):
+                self._alerts_on ^= {key}
+                yield _event(reading, "alert", {**counted, "alert": name, "on": is_on})
+
+
+def _event(reading: Reading, kind: Kind, details: dict[str, Any], seconds_ago: float = 0) -> Event:
+    position = None if reading.position is None else reading.position - seconds_ago
+    return Event(kind, reading.time - seconds_ago, position, {"camera": reading.camera, **details})
