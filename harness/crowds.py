@@ -25,8 +25,8 @@ def _ground(size, has_far_crowd):
     width, height = size
     picture = Image.new("RGB", size, (150, 150, 140))
     pen = ImageDraw.Draw(picture)
-    for x in range(10, width, 96):
-        pen.line((x, 0, x, height), (110, 110, 105), 4)
+    for x in range(10, width, 64):
+        pen.line((x, 0, x, height), (90, 90, 85), 5)
     picture = picture.filter(ImageFilter.GaussianBlur(0.7))
     if has_far_crowd:
         picture.paste(generated_scene(size, seed=2).crop((0, 0, width, height // 3)))

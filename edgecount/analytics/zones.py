@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from edgecount.analytics.settings import Mask, Zone
 from edgecount.runtime.families.base import Tiles
-from edgecount.runtime.polygons import Region
+from edgecount.runtime.polygons import WHOLE, Region
 from edgecount.runtime.results import Result
 
 
@@ -28,6 +28,8 @@ class Zones:
         self._union = Region([zone.polygon for zone in zones], holes) if zones or masks else None
         self._each = {zone.name: Region([zone.polygon], holes) for zone in zones}
         self._unmasked = Region([], holes) if has_lines else None
+        self.watched = self._unmasked or self._union or WHOLE
+        """Where objects matter."""
 
     def needed_tiles(self, tiles: Tiles) -> NDArray[np.bool_]:
         """(tiles,): those that touch a zone. The others matter only to lines."""

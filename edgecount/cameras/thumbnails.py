@@ -1,12 +1,16 @@
 """A frame as a small grey picture, which shows where something has changed."""
 
+import math
+
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from edgecount.cameras.frames import Frame
+from edgecount.cameras.strips import Luma, luma_in_place
 from edgecount.runtime.changes import Thumbnail
 
-LONGER_SIDE = 192
+MOST_CELLS = 240
+"""Along the longer side. At 1920x1080 a cell is about as large as the smallest head."""
 
 
 class Thumbnailer:
@@ -15,13 +19,29 @@ class Thumbnailer:
     def __init__(self) -> None:
         self._scaler = VideoReformatter()
 
-    def of(self, frame: Frame, longer_side: int = LONGER_SIDE) -> Thumbnail:
+    def of(self, frame: Frame) -> Thumbnail:
         """Upright, with square cells. The frame is never converted in full."""
         size = frame.upright_size
-        factor = min(longer_side / max(size), 1)
-        columns, rows = (max(round(side * factor), 1) for side in size)
-        width, height = (rows, columns) if frame.orientation.swaps_axes else (columns, rows)
-        grey = self._scaler.reformat(
-            frame.video, width, height, "gray", interpolation="AREA", threads=1
-        )
-        return frame.orientation.apply(np.asarray(grey.to_ndarray(), np.uint8)).copy()
+        cell = min(math.ceil(max(size) / MOST_CELLS), *size)
+        luma = luma_in_place(frame.video) if frame.pixel_aspect == 1 else None
+        if luma and luma.pixels.dtype == np.uint8 and len(luma.weights) == 1:
+            grey = _cell_means(luma, cell)
+        else:
+            stored = size[::-1] if frame.orientation.swaps_axes else size
+            width, height = (side // cell for side in stored)
+            small = self._scaler.reformat(
+                frame.video, width, height, "gray", interpolation="AREA", threads=1
+            )
+            grey = np.asarray(small.to_ndarray(), np.uint8)
+        return frame.orientation.apply(grey).copy()
+
+
+def _cell_means(luma: Luma, cell: int) -> Thumbnail:
+    """In half the time that FFmpeg takes. What is left over at the far edges is in no cell."""
+    rows, columns = (side // cell for side in luma.pixels.shape[:2])
+    pixels = luma.pixels[: rows * cell, : columns * cell, 0]
+    bands = pixels.reshape(rows, cell, -1).sum(axis=1, dtype=np.uint16)
+    sums = np.einsum("rcp->rc", bands.astype(np.float32).reshape(rows, columns, cell))
+    sums *= luma.weights[0] / cell**2
+    sums += luma.offset + 0.5
+    return np.asarray(sums.clip(0, 255, out=sums), np.uint8)

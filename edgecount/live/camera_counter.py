@@ -1,7 +1,8 @@
 """One camera's way from a frame to its results."""
 
+import math
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -10,23 +11,38 @@ from numpy.typing import NDArray
 from edgecount.analytics.settings import Alert
 from edgecount.analytics.zones import Zoned, Zones
 from edgecount.cameras.camera import Camera
-from edgecount.cameras.frames import Converter, Frame
+from edgecount.cameras.frames import Frame
+from edgecount.cameras.thumbnails import Thumbnailer
+from edgecount.live.frame_cutter import FrameCutter
 from edgecount.live.site import CameraSettings
 from edgecount.live.tile_cache import TileCache, runs_all_tiles, thumbnails_of
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.changes import Thumbnail, shows_news
 from edgecount.runtime.counting import ScheduledPredictor
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import Overrides, Pass, Pipeline, Tensors, Tiles
 from edgecount.runtime.scheduler import Scheduler
 
+# Not quite a second, so that no rounding of the frames' times makes it more.
+_LONGEST_REPEAT_S = 0.999
+
 
 @dataclass(frozen=True)
 class Prepared:
+    """A frame's tiles. One that shows nothing new has all but the `thumbnail` of an earlier one."""
+
     tiles: Tiles
+    thumbnail: Thumbnail
+    clock: float
     needed: NDArray[np.bool_]
-    thumbnails: NDArray[np.int16] | None
-    submitted: "dict[Pass, Future[Tensors]]"
-    """A pass that the scheduler has already."""
+    tile_thumbnails: NDArray[np.int16] | None
+    submitted: "Future[Tensors] | None"
+    """The first pass, if the scheduler has it already."""
+    counted: dict[Pass, list[Zoned]] = field(default_factory=dict)
+
+    def is_like(self, frame: Frame, thumbnail: Thumbnail) -> bool:
+        is_same_size = frame.upright_size == self.tiles.original_size
+        return is_same_size and not shows_news(self.thumbnail, thumbnail)
 
 
 @dataclass(frozen=True)
@@ -73,34 +89,60 @@ class CameraCounter:
         self._predictor = ScheduledPredictor(plan.pipeline, plan.bundle.manifest.classes, scheduler)
         self.pipeline = self._predictor.pipeline
         self.passes = self._predictor.passes(self.classes)
-        self._converter = Converter()
+        self.unchanged_frames = 0
         self._zones = Zones(settings.zones, settings.masks, bool(settings.lines))
+        self._cutter = FrameCutter(camera, self._predictor, self.model, self._zones.watched)
+        self._thumbnailer = Thumbnailer()
+        self._last: Prepared | None = None
+        reuse = settings.reuse
+        self._longest_repeat_s = min(math.inf if reuse is None else reuse, _LONGEST_REPEAT_S)
         empty = plan.pipeline.empty_outputs
-        self._caches = {one_pass: TileCache(empty, settings.reuse) for one_pass in self.passes}
+        self._caches = {one_pass: TileCache(empty, reuse or 0) for one_pass in self.passes}
 
-    def prepare(self, frame: Frame) -> Prepared:
-        pixels = self._converter.prescaled(frame, self.pipeline.working_size)
-        tiles = self._predictor.prepare(pixels)
-        thumbnails = thumbnails_of(tiles) if self.settings.reuse else None
+    def prepare(self, frame: Frame) -> Prepared | str:
+        """Or why it cannot be counted. A frame that shows nothing new shares the last one's."""
+        if frame.is_damaged and (problem := self.camera.frame_problem(frame)):
+            return problem
+        last = self._last
+        thumbnail = self._thumbnailer.of(frame)
+        # Against the frame that was counted, so that a slow change adds up.
+        is_new = last is None or not last.is_like(frame, thumbnail)
+        if last and not is_new and 0 <= frame.clock - last.clock < self._longest_repeat_s:
+            self.unchanged_frames += 1
+            return replace(last, thumbnail=thumbnail)
+        self._last = None
+        if problem := self.camera.frame_problem(frame):
+            return problem
+        prepared = self._begin(frame, thumbnail, is_new)
+        self._last = prepared
+        return prepared
+
+    def _begin(self, frame: Frame, thumbnail: Thumbnail, is_new: bool) -> Prepared:
+        tiles, submitted = self._cutter.cut(frame, is_new)
+        tile_thumbnails = thumbnails_of(tiles) if self.settings.reuse else None
         needed = self._zones.needed_tiles(tiles)
-        submitted = {}
-        if runs_all_tiles(needed, thumbnails):
-            submitted[self.passes[0]] = self._predictor.submit(self.passes[0], tiles.inputs)
-        return Prepared(tiles, needed, thumbnails, submitted)
+        if submitted is None and runs_all_tiles(needed, tile_thumbnails):
+            submitted = self._predictor.submit(self.passes[0], tiles.inputs)
+        return Prepared(tiles, thumbnail, frame.clock, needed, tile_thumbnails, submitted)
 
-    def count(self, frame: Frame, prepared: Prepared, one_pass: Pass) -> list[Zoned]:
-        tiles = prepared.tiles
-        if one_pass in prepared.submitted:
-            outputs = prepared.submitted[one_pass].result()
-        else:
-            run = partial(self._predictor.infer, one_pass)
-            outputs = self._caches[one_pass].outputs(
-                tiles, prepared.needed, prepared.thumbnails, frame.clock, run
+    def count(self, prepared: Prepared, one_pass: Pass) -> list[Zoned]:
+        if one_pass not in prepared.counted:
+            results = self._predictor.decode(
+                one_pass, prepared.tiles, self._outputs(prepared, one_pass)
             )
-        results = self._predictor.decode(one_pass, tiles, outputs)
-        return [self._zones.apply(result) for result in results]
+            prepared.counted[one_pass] = [self._zones.apply(result) for result in results]
+        return prepared.counted[one_pass]
 
-    def forget_tiles(self) -> None:
+    def _outputs(self, prepared: Prepared, one_pass: Pass) -> Tensors:
+        if prepared.submitted and one_pass is self.passes[0]:
+            return prepared.submitted.result()
+        run = partial(self._predictor.infer, one_pass)
+        return self._caches[one_pass].outputs(
+            prepared.tiles, prepared.needed, prepared.tile_thumbnails, prepared.clock, run
+        )
+
+    def forget(self) -> None:
         """Reuse nothing from before. For the thread that counts."""
+        self._last = None
         for cache in self._caches.values():
             cache.forget()

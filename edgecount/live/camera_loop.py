@@ -136,9 +136,16 @@ class CameraLoop:
     def _prepared(self, frame: Frame) -> Prepared | str:
         try:
             with self.counter.scheduler.watching_host():
-                return self.camera.frame_problem(frame) or self.counter.prepare(frame)
+                return self.counter.prepare(frame)
         except (PictureError, av.FFmpegError) as error:
             return first_line(error)
+        except BackendError as error:
+            return self._unless_fatal(error)
+
+    def _unless_fatal(self, error: BackendError) -> str:
+        if self.counter.scheduler.failure:
+            raise error
+        return str(error)
 
     def _count_all(self) -> None:
         for frame, prepared in iter(self._to_count.get, None):
@@ -152,21 +159,18 @@ class CameraLoop:
             return
         if self._was_interrupted:
             self._was_interrupted = False
-            self.counter.forget_tiles()
-        pixels = prepared.tiles.picture
+            self.counter.forget()
         try:
             for one_pass in self.counter.passes:
                 started = time.monotonic()
-                counted = self.counter.count(frame, prepared, one_pass)
+                counted = self.counter.count(prepared, one_pass)
                 self._observe("count", time.monotonic() - started)
                 for zoned in counted:
                     self._to_report.put(
-                        partial(self._reporter.counted, frame, pixels, zoned, self._publisher)
+                        partial(self._reporter.counted, frame, prepared, zoned, self._publisher)
                     )
         except BackendError as error:
-            if self.counter.scheduler.failure:
-                raise
-            self.report_unavailable(str(error), frame)
+            self.report_unavailable(self._unless_fatal(error), frame)
         else:
             self._to_report.put(partial(self._observe_age, frame))
 

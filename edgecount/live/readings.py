@@ -75,6 +75,8 @@ class Reading:
     events: tuple[Event, ...] = ()
     """What has happened since the camera's last reading."""
     size: tuple[int, int] | None = None
+    working_size: tuple[int, int] | None = None
+    """(width, height) of the frame, and of the frame as the network saw it."""
     points: NDArray[np.float32] | None = None
     backend: str
     precision: str
@@ -109,6 +111,7 @@ class Reading:
 
     def as_line(self, with_points: bool = False) -> dict[str, Any]:
         width, height = self.size or (None, None)
+        working_width, working_height = self.working_size or (None, None)
         line: dict[str, Any] = {
             "time": iso_time(self.time),
             "position": None if self.position is None else round(self.position, 3),
@@ -129,6 +132,8 @@ class Reading:
             "space_details": {space.name: space.details() for space in self.spaces},
             "width": width,
             "height": height,
+            "working_width": working_width,
+            "working_height": working_height,
             "backend": self.backend,
             "precision": self.precision,
             "model": self.model,

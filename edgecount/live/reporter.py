@@ -11,7 +11,7 @@ from edgecount.analytics.class_state import ClassState
 from edgecount.analytics.crossings import Crossing
 from edgecount.analytics.zones import Zoned
 from edgecount.cameras.frames import Frame
-from edgecount.live.camera_counter import CameraCounter
+from edgecount.live.camera_counter import CameraCounter, Prepared
 from edgecount.live.changes import Changes
 from edgecount.live.clock import ClockCheck
 from edgecount.live.ledger import Ledger
@@ -19,7 +19,6 @@ from edgecount.live.outputs.base import View
 from edgecount.live.publisher import Publisher
 from edgecount.live.readings import Reading, Totals
 from edgecount.live.spaces import Space
-from edgecount.runtime.images import Pixels
 
 _REPEAT_S = 5.0
 _log = logging.getLogger(__name__)
@@ -68,7 +67,7 @@ class Reporter:
                 has_totals = any(any(line.values()) for line in totals.values())
                 state.set_lines(counter.settings.lines, has_totals)
 
-    def counted(self, frame: Frame, pixels: Pixels, zoned: Zoned, publisher: Publisher) -> None:
+    def counted(self, frame: Frame, prepared: Prepared, zoned: Zoned, publisher: Publisher) -> None:
         camera = self.counter.camera
         # The camera may have failed while this frame was being counted.
         if camera.is_live and (
@@ -96,9 +95,10 @@ class Reporter:
             crossings=tuple(crossings),
             why_incomplete=self._why_incomplete(state, is_live),
             size=(result.width, result.height),
+            working_size=prepared.tiles.resized_size,
             points=result.points,
         )
-        publisher.publish(reading, View(pixels, result, self.counter.settings))
+        publisher.publish(reading, View(prepared.tiles.picture, result, self.counter.settings))
 
     def unavailable(self, problem: str, frame: Frame | None, publisher: Publisher) -> None:
         """`frame` is the one that could not be counted, if the problem is a frame's."""

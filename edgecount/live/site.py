@@ -39,7 +39,7 @@ class CameraSettings(SourceSettings, frozen=True, kw_only=True):
     scale: float | None = None
     threshold: float | None = None
     smoothing: Annotated[float, Meta(ge=0, le=3600)] = 5.0
-    reuse: Annotated[float, Meta(ge=0, le=600)] = 0.0
+    reuse: Annotated[float, Meta(ge=0, le=600)] | None = None
     zones: Annotated[list[Zone], Meta(max_length=MAX_ZONES)] = []
     masks: Annotated[list[Mask], Meta(max_length=MAX_ZONES)] = []
     lines: Annotated[list[Line], Meta(max_length=MAX_ZONES)] = []

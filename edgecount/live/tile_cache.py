@@ -33,7 +33,7 @@ class TileCache:
         self.forget()
 
     def forget(self) -> None:
-        self._size: tuple[int, int] | None = None
+        self._sizes: tuple[tuple[int, int], ...] = ()
 
     def outputs(
         self,
@@ -46,7 +46,7 @@ class TileCache:
         """Valid until the next call. `thumbnails` is None where nothing is reused."""
         if runs_all_tiles(needed, thumbnails):
             return run(tiles.inputs)
-        if thumbnails is None or self._size != tiles.original_size:
+        if thumbnails is None or self._sizes != (tiles.original_size, tiles.resized_size):
             # Where masks cover everything, one tile still has to give the outputs' shapes.
             found = run(take_rows(tiles.inputs, needed if needed.any() else [0]))
             outputs = {
@@ -56,7 +56,8 @@ class TileCache:
             for name, rows in found.items():
                 outputs[name][needed] = rows
             if thumbnails is not None:
-                self._size, self._outputs = tiles.original_size, outputs
+                self._sizes = (tiles.original_size, tiles.resized_size)
+                self._outputs = outputs
                 self._times = np.full(len(needed), clock, float)
                 self._thumbnails: Any = thumbnails.copy()
             return outputs

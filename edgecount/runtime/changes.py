@@ -9,7 +9,27 @@ Thumbnail = NDArray[np.uint8]
 LEAST_CHANGE = 8
 """In levels. A head that moves changes a cell's mean by far more than a sensor's noise does."""
 
+# Among a thumbnail's cells, noise and compression reach up to this many times their mean change.
+_NOISE_PEAK = 9
+_LEAST_NEWS, _MOST_NOISE = 4, 16
+
 
 def changed_cells(before: Thumbnail, after: Thumbnail) -> NDArray[np.bool_]:
     """Shaped like the thumbnails, which must be alike."""
-    return np.maximum(before, after) - np.minimum(before, after) >= LEAST_CHANGE
+    return _differences(before, after) >= LEAST_CHANGE
+
+
+def shows_news(before: Thumbnail, after: Thumbnail) -> bool:
+    """Whether any one cell has changed by more than the noise that the others show."""
+    if before.shape != after.shape:
+        return True
+    differences = _differences(before, after)
+    largest = int(differences.max())
+    if not _LEAST_NEWS <= largest < _MOST_NOISE:
+        return largest >= _MOST_NOISE
+    # A large, faint object must not pass for noise.
+    return largest >= _NOISE_PEAK * float(np.minimum(differences, _LEAST_NEWS).mean())
+
+
+def _differences(before: Thumbnail, after: Thumbnail) -> Thumbnail:
+    return np.maximum(before, after) - np.minimum(before, after)

@@ -79,5 +79,5 @@ def test_a_thumbnail_is_upright():
     pixels[:, :200] = 255
     frame = Frame(av.VideoFrame.from_ndarray(pixels), orientation=Orientation(swaps_axes=True))
     thumbnail = Thumbnailer().of(frame)
-    assert thumbnail.shape == (192, 96)
+    assert thumbnail.shape == (200, 100)
     assert thumbnail[:90].min() > 230 and thumbnail[100:].max() < 20

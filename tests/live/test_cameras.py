@@ -114,7 +114,7 @@ def run_until(watch, output, condition):
 
 
 def test_cameras_take_fair_turns_on_a_slow_engine(crowd, mjpeg):
-    watch, output = Watch(plain_site({"path": str(crowd)}, [mjpeg.url] * 3)), Collected()
+    watch, output = Watch(plain_site({"path": str(crowd)}, [mjpeg.url] * 3, reuse=0)), Collected()
     run = watch.backends["bundle"].run_batch
     watch.backends["bundle"].run_batch = lambda inputs: time.sleep(0.1) or run(inputs)
     run_until(watch, output, lambda: len(output.readings) >= 18)

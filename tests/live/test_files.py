@@ -23,6 +23,7 @@ from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.errors import BackendError
 from harness.clips import (
     BLACK,
+    MOVING,
     SCENE,
     damaged_copy,
     frames_from,
@@ -210,7 +211,10 @@ def test_a_full_disk_is_reported_and_counting_goes_on(
     assert (outcome.status, len(outcome.lines), outcome.err.count("No space left")) == (1, 4, 1)
 
 
-def test_nan_is_no_count_and_a_failed_engine_ends_the_process(edgecount, crowd, clip, monkeypatch):
+def test_nan_is_no_count_and_a_failed_engine_ends_the_process(
+    edgecount, crowd, tmp_path, monkeypatch
+):
+    clip = write_clip(tmp_path / "moving.mp4", MOVING[:5])
     results = iter([{"logits": np.float32([[np.nan]])}])
 
     def run_batch(self, inputs):

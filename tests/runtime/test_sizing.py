@@ -20,7 +20,7 @@ FULL_HD = Ladder.of((1920, 1080), 2048, 12)
 
 
 def seen(*sizes):
-    return Sightings(np.full(len(sizes), 0.9, np.float32), np.array(sizes, np.float32))
+    return Sightings(np.zeros((len(sizes), 2)), np.full(len(sizes), 0.9), np.array(sizes))
 
 
 def rows_seen(result):

@@ -36,6 +36,7 @@ class Metrics(Monitoring, Collector):
         count = _gauge("count", "In the last counted frame.", "class")
         smoothed = _gauge("smoothed_count", "The running median.", "class")
         doubtful = _gauge("count_doubtful", "1 if the count may be wrong.", "class")
+        rows = _gauge("working_rows", "Of the frame as the network saw it.", "class")
         zones = _gauge("zone_count", "In one zone.", "class", "zone")
         dwell = _gauge("dwell_seconds", "The recent mean stay in one zone.", "class", "zone")
         alerts = _gauge("alert", "1 while an alert is on.", "class", "alert")
@@ -44,12 +45,14 @@ class Metrics(Monitoring, Collector):
             count.add_metric(labels, reading.count or 0)
             smoothed.add_metric(labels, reading.smoothed or 0)
             doubtful.add_metric(labels, bool(reading.doubts))
+            if reading.working_size:
+                rows.add_metric(labels, reading.working_size[1])
             by_name = ((zones, reading.zones), (dwell, reading.dwell), (alerts, reading.alerts))
             for family, values in by_name:
                 for name, value in values.items():
                     if value is not None:
                         family.add_metric([*labels, name], float(value))
-        return [count, smoothed, doubtful, zones, dwell, alerts]
+        return [count, smoothed, doubtful, rows, zones, dwell, alerts]
 
     def _lines(self) -> list[Metric]:
         """Totals stay true while a camera is unavailable."""
@@ -95,11 +98,12 @@ class Metrics(Monitoring, Collector):
         turned = _gauge("camera_turned", "1 until its new view is accepted.")
         age = _gauge("frame_age_seconds", "Since its newest frame arrived.")
         models = _gauge("model_info", "What counts it.", "model", "backend", "precision")
-        frames, dropped, reconnects = (
+        frames, dropped, unchanged, reconnects = (
             CounterMetricFamily(f"edgecount_{name}", meaning, labels=["camera"])
             for name, meaning in (
                 ("frames", "Decoded frames."),
                 ("frames_dropped", "Decoded frames that a newer one replaced."),
+                ("frames_unchanged", "Frames that showed nothing new, and kept the last count."),
                 ("reconnects", "Attempts to connect again."),
             )
         )
@@ -114,8 +118,9 @@ class Metrics(Monitoring, Collector):
                 age.add_metric(labels, time.monotonic() - camera.last_frame)
             frames.add_metric(labels, camera.frames)
             dropped.add_metric(labels, camera.dropped)
+            unchanged.add_metric(labels, counter.unchanged_frames)
             reconnects.add_metric(labels, camera.reconnects)
-        return [up, turned, age, models, frames, dropped, reconnects]
+        return [up, turned, age, models, frames, dropped, unchanged, reconnects]
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

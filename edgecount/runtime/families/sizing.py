@@ -6,11 +6,14 @@ the network. scripts/score_sizes.py scores the rule.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from edgecount.runtime.polygons import Region
 
 LEAST_SCORE = 0.3
 """Of the objects that have a say. It is not the threshold, which must not change the size."""
@@ -25,13 +28,31 @@ _FEW, _CROWD = 2.5, 8
 # A network overrates sizes at the limit of what it sees: they grow as the root of the scale.
 _OVERRATING = 2
 
+_Floats = NDArray[np.floating[Any]]
+
 
 class Sightings(NamedTuple):
-    """The objects of a first look. Each field is (objects,)."""
+    """The objects that one look has found. Each field has a row for each."""
 
-    scores: NDArray[np.float32]
-    sizes: NDArray[np.float32]
+    places: _Floats
+    """x and y, from 0 to 1."""
+    scores: _Floats
+    sizes: _Floats
     """In the pixels that the network saw."""
+
+    @classmethod
+    def joined(cls, parts: Collection["Sightings"]) -> "Sightings":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def mean_of(cls, looks: Collection["Sightings"]) -> "Sightings":
+        """All their objects, with as much weight as one look's."""
+        together = cls.joined(looks)
+        return together._replace(scores=together.scores / len(looks))
+
+    def within(self, region: Region) -> "Sightings":
+        inside = region.contains(*self.places.clip(0, 1 - 1e-6).T)
+        return Sightings(*(field[inside] for field in self))
 
     @property
     def objects(self) -> float:

@@ -85,12 +85,14 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
 
     def sightings(self, tiles: Tiles, outputs: Tensors) -> Sightings:
         finder = msgspec.structs.replace(self, threshold=LEAST_SCORE)
-        found = [finder.decode(tiles, outputs, slot) for slot in range(len(self.classes))]
         scale = math.sqrt(math.prod(tiles.resized_size) / math.prod(tiles.original_size))
-        return Sightings(
-            np.concatenate([each.require_points()[:, 2] for each in found]),
-            np.concatenate([each.sizes * scale for each in found if each.sizes is not None]),
-        )
+        parts = []
+        for slot in range(len(self.classes)):
+            found = finder.decode(tiles, outputs, slot)
+            assert found.points is not None and found.sizes is not None
+            places = np.divide(found.points[:, :2], tiles.original_size, dtype=np.float32)
+            parts.append(Sightings(places, found.points[:, 2], found.sizes * scale))
+        return Sightings.joined(parts)
 
     def site_settings(self, longest_side: int) -> list[list[Settings]]:
         return with_thresholds(super().site_settings(longest_side), self.threshold)
