@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-# The codes of H.273, which videos and HEIF files share.
+# The codes of H.273, which videos and pictures share.
 PQ, HLG = 16, 18
 _BT709, _DISPLAY_P3 = 1, 12
 

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 
 from edgecount.runtime.errors import PictureError
-from edgecount.runtime.hdr import Hdr
+from edgecount.runtime.hdr_tags import hdr_of
 from edgecount.runtime.jpeg_files import decoded_jpeg
 
 _TURNS = {
@@ -90,7 +90,8 @@ def without_notes(png: bytes) -> bytes | None:
     while png.startswith(_PNG_START) and start < len(png):
         chunk = png[start : start + 12 + int.from_bytes(png[start : start + 4], "big")]
         kind, is_whole = chunk[4:8], zlib.crc32(chunk[4:-4]).to_bytes(4, "big") == chunk[-4:]
-        if not kind[:1].islower() or kind == b"tRNS" or (kind == b"eXIf" and is_whole):
+        is_needed = not kind[:1].islower() or kind == b"tRNS"
+        if is_needed or (kind in (b"eXIf", b"cICP") and is_whole):
             kept.append(chunk)
         start += len(chunk)
     return bare if len(kept) > 1 and (bare := b"".join(kept)) != png else None
@@ -98,8 +99,8 @@ def without_notes(png: bytes) -> bytes | None:
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     """A new image, without the metadata."""
+    hdr = hdr_of(image)
     image = _decoded(image)
-    hdr = _hdr_of(image)
     turn = _TURNS.get(orientation(image))
     image = image.copy() if turn is None else image.transpose(turn)
     if image.mode.startswith(("I", "F")):
@@ -114,14 +115,6 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     # Or reading it again would turn it again.
     image.info = {}
     return image
-
-
-def _hdr_of(image: Image.Image) -> Hdr | None:
-    """Of the readers of pictures, only HEIF's tells."""
-    profile = image.info.get("nclx_profile")
-    if not profile:
-        return None
-    return Hdr.of(profile["transfer_characteristics"], profile["color_primaries"])
 
 
 def _decoded(image: Image.Image) -> Image.Image:

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import PictureError, UndecodableError
 from edgecount.runtime.images import find_pictures, read_picture, stored_size, upright_size
-from harness.clips import jpeg_of
+from harness.clips import ffmpeg, jpeg_of
 from tests.support import save_heif
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
@@ -227,6 +227,25 @@ def test_an_hdr_heif_is_tone_mapped(tmp_path, transfer, level):
     tags = {"transfer_characteristics": transfer, "color_primaries": 9, "matrix_coefficients": 9}
     save_heif(Image.new("RGB", (64, 64), (level,) * 3), tmp_path / "a.heic", **tags)
     assert np.asarray(read_picture(tmp_path / "a.heic")).mean() == pytest.approx(150, abs=5)
+
+
+@pytest.mark.parametrize("transfer, level", [(16, 115), (18, 136), (13, 150)])
+def test_an_hdr_png_is_tone_mapped_even_beside_a_damaged_note(transfer, level):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add_text("note", "whole")
+    chunks.add(b"cICP", bytes([9, transfer, 0, 1]))
+    Image.new("RGB", (8, 8), (level,) * 3).save(file := io.BytesIO(), "PNG", pnginfo=chunks)
+    for picture in (file.getvalue(), file.getvalue().replace(b"whole", b"wrong"), Image.open(file)):
+        assert np.asarray(read_picture(picture)).mean() == pytest.approx(150, abs=5)
+
+
+@pytest.mark.needs("ffmpeg")
+@pytest.mark.parametrize("transfer, level", [("smpte2084", 115), ("bt709", 150)])
+def test_an_hdr_avif_is_tone_mapped(tmp_path, transfer, level):
+    Image.new("RGB", (64, 64), (level,) * 3).save(tmp_path / "a.bmp")
+    tags = ("-color_trc", transfer, "-color_primaries", "bt2020", "-colorspace", "bt2020nc")
+    path = ffmpeg("-i", tmp_path / "a.bmp", "-pix_fmt", "yuv420p10le", *tags, tmp_path / "a.avif")
+    assert np.asarray(read_picture(path)).mean() == pytest.approx(150, abs=5)
 
 
 def test_what_is_transparent_is_white():
