@@ -96,6 +96,13 @@ def via(*attributes, shapes=None):
     return {"a.jpg": None, "via.json": {"a.jpg1": {"filename": "a.jpg", "regions": regions}}}
 
 
+def as_german_excel(files):
+    def saved(text):
+        return "\n".join('"' + line.replace(",", '";"') + '"' for line in text.splitlines())
+
+    return {name: text and saved(text).replace(".", ",") for name, text in files.items()}
+
+
 def mot(ending, folder="", more=""):
     lines = "".join(f"1,{n},{x},{y},6,8{ending}\n" for n, (x, y, *_) in enumerate(BOXES))
     return {f"{folder}img1/000001.jpg": None, f"{folder}gt/gt.txt": lines + more}
@@ -211,6 +218,7 @@ LAYOUTS = [
         {"name": "polygon", "all_points_x": [67, 73, 70], "all_points_y": [36, 36, 44]},
     ])),
     ("MOT", "all", "people", True, mot(",-1")),
+    ("MOT", "all", "people", True, as_german_excel(mot(",1,1,0.5", more=",,,"))),
     ("MOT", "all", "people", True, mot(",1,4.4,5.5,0")),
     ("MOT", "train", "people", True, mot(",1,1,0.5", "train/street/", "1,9,5,5,6,8,0,12,1")),
     ("MOT", "all", "bolts", True, mot(",1,2,1") | {"gt/labels.txt": "nuts\nbolts"}),
@@ -346,6 +354,8 @@ def test_yolos_splits_are_those_that_its_yaml_names(tmp_path, splits):
         (via({"kind": "bolts"}, {}), "0 values of 'kind'"),
         (via(*[{"kind": "bolts", "colour": "red"}] * 2), "attributes colour, kind"),
         ({"a.json": {"project": {}, "file": {}, "metadata": {}}}, "VIA 3"),
+        (mot(",1,1,1", more="1,9,5,,6,8,1,1,1"), "line 3 must be numbers only"),
+        (mot("") | {"gt/gt.txt": ""}, "no boxes"),
         (mot(",1,3,1"), "class 3 has no name"),
         (mot("", more="2,1,5,5,6,8"), "frame 2 has no picture"),
         (mot("") | {"img1/000000.jpg": None}, "from 1"),

@@ -1,12 +1,13 @@
 """MOTChallenge: `gt/gt.txt` beside `img1/`. The reader returns {} for any other layout."""
 
 import logging
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from edgecount.labels.layouts.collecting import Collection, box_samples, class_name
-from edgecount.labels.layouts.reading import read_lines, reading, split_of
+from edgecount.labels.layouts.reading import read_lines, read_text, reading, split_of
 from edgecount.labels.samples import PEOPLE, Splits
 from edgecount.runtime.images import find_pictures
 
@@ -49,10 +50,7 @@ def _boxes(labels: Path) -> dict[int, dict[str, list[Any]]]:
     names = dict(enumerate(read_lines(listing), 1)) if listing.exists() else {1: PEOPLE}
     boxes: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     flagged = 0
-    for line in read_lines(labels):
-        values = [float(word) for word in line.rstrip(",").replace(",", " ").split()]
-        if len(values) < 6:
-            raise ValueError("a line must begin with 'frame, id, left, top, width, height'")
+    for values in _rows(labels):
         frame, _, left, top, width, height, *rest = values
         if rest[:1] == [0]:
             flagged += 1
@@ -64,3 +62,27 @@ def _boxes(labels: Path) -> dict[int, dict[str, list[Any]]]:
     if flagged:
         _log.warning("%s: leaving out %d boxes whose flag is 0, as MOT does", labels, flagged)
     return boxes
+
+
+def _rows(labels: Path) -> list[list[float]]:
+    """As MOT writes them, or as a spreadsheet saves them."""
+    rows = []
+    for number, line in enumerate(read_text(labels).splitlines(), 1):
+        if ";" in line:
+            line = line.replace(",", ".").replace(";", ",")
+        cells = re.split(r"\s*,\s*|\s+", line.replace('"', "").strip().rstrip(","))
+        if cells == [""]:
+            continue
+        try:
+            values = [float(cell) for cell in cells]
+        except ValueError:
+            values = []
+        if len(values) < 6:
+            raise ValueError(
+                f"line {number} must be numbers only, and begin with "
+                "'frame, id, left, top, width, height'"
+            )
+        rows.append(values)
+    if not rows:
+        raise ValueError("it holds no boxes")
+    return rows
