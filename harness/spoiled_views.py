@@ -123,6 +123,11 @@ def overexposed(scene, random):
     return scene * random.uniform(4, 10) + random.uniform(60, 160)
 
 
+def veiled(scene, contrast):
+    """As by glare or haze, which leave this share of the contrast."""
+    return 250 - contrast * (250 - scene)
+
+
 def gaussian_blur(scene, deviation):
     return light_of(picture_of(scene).filter(ImageFilter.GaussianBlur(deviation)))
 

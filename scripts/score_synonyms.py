@@ -1,4 +1,4 @@
-"""Measure how well CLIP's text embeddings tell a synonym from a neighbour.
+"""Measure how well CLIP's text embeddings and WordNet tell a synonym from a neighbour.
 
 python -m scripts.score_synonyms
 
@@ -12,6 +12,7 @@ import numpy as np
 from edgecount.export import synonyms
 from edgecount.export.classes import embed_classes
 from edgecount.models.text import TextEncoder
+from edgecount.runtime import likeness
 
 SAME = """
 cars/automobiles people/persons people/humans bicycles/bikes motorcycles/motorbikes
@@ -50,10 +51,10 @@ def main() -> None:
 
     for kind, text in (("synonyms", SAME), ("different things", DIFFERENT)):
         pairs = [pair.split("/") for pair in text.split()]
-        cosines = np.array([synonyms.likeness(embedded(a), [embedded(b)])[0] for a, b in pairs])
+        cosines = np.array([synonyms.sameness(embedded(a), [embedded(b)])[0] for a, b in pairs])
         for part, own in (("choosing", cosines[::2]), ("checking", cosines[1::2])):
-            grouped = (own >= synonyms.SAME).sum()
-            named = (own >= synonyms.MAYBE_SAME).sum() - grouped
+            grouped = (own >= likeness.SAME).sum()
+            named = (own >= likeness.ALIKE).sum() - grouped
             print(f"{kind}, {part}: of {len(own)}, {grouped} grouped and {named} named as alike")
 
 

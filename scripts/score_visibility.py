@@ -3,7 +3,6 @@
 python -m scripts.score_visibility good DATA
 python -m scripts.score_visibility spoiled DATA
 python -m scripts.score_visibility plain
-python -m scripts.score_visibility counts BUNDLE DATA
 python -m scripts.score_visibility speed
 
 DATA is the folder that EDGECOUNT_DATA names for the tests.
@@ -13,6 +12,7 @@ import collections
 import json
 import time
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -20,8 +20,8 @@ import numpy as np
 import typer
 from PIL import Image
 
-from edgecount import Counter
 from edgecount.cameras.visibility import PLAIN_VIEW_HINT, VisibilityCheck
+from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.images import read_picture, require_pictures
 from harness import plain_views
@@ -64,13 +64,13 @@ def good_views(data: Path) -> Iterator[tuple[str, str, av.VideoFrame]]:
             yield folder, path.name, av.VideoFrame.from_image(read_picture(path))
     for path in sorted([*data.glob("video/*.mp4"), *data.glob("video/*.avi")]):
         with av.open(str(path)) as video:
-            for index, frame in enumerate(video.decode(video=0)):
+            for index, frame in islice(enumerate(video.decode(video=0)), 0, None, 10):
                 yield f"video/{path.name}", str(index), frame
 
 
 @app.command()
 def good(data: Path, names: bool = False) -> None:
-    """False alarms on every photo and frame. With --names, each is listed."""
+    """False alarms on every photo and every tenth frame. With --names, each is listed."""
     check, plain_check = VisibilityCheck(), VisibilityCheck(plain_view=True)
     table: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for folder, name, frame in good_views(data):
@@ -104,8 +104,12 @@ def scene_of(path: Path, size: tuple[int, int]) -> np.ndarray:
 
 
 @app.command()
-def spoiled(data: Path, frames: int = 60, seed: int = 2) -> None:
-    """The reasons for generated faults, with noise, compression and a caption, at five sizes."""
+def spoiled(data: Path, covers: int = 90, others: int = 30, seed: int = 2) -> None:
+    """The reasons for generated faults, with noise, compression and a caption, at five sizes.
+
+    `covers` and `others` are the frames of each kind. Those that pass may be marked by `people`.
+    """
+    pipeline = Bundle.open("people").manifest.pipeline
     random, check = np.random.default_rng(seed), VisibilityCheck()
     folders = [require_pictures(data / name) for name in HELD_OUT if name != "unseen-objects"]
     # With the most noise, in levels: auto-gain raises it when little light arrives.
@@ -119,6 +123,8 @@ def spoiled(data: Path, frames: int = 60, seed: int = 2) -> None:
     faults["no fault"] = (lambda scene, _: scene, 12)
     for name, (fault, noise) in faults.items():
         reasons: collections.Counter[str] = collections.Counter()
+        frames = covers if fault in views.COVERS else others
+        marked = 0
         for index in range(frames):
             paths = folders[random.integers(len(folders))]
             scene = scene_of(paths[random.integers(len(paths))], SIZES[index % len(SIZES)])
@@ -130,8 +136,12 @@ def spoiled(data: Path, frames: int = 60, seed: int = 2) -> None:
                 caption=index % 2 == 1,
                 codec=(None, "h264", "mjpeg")[index % 3],
             )
-            reasons[short(check.problem(frame))] += 1
-        print(f"{name}: {frames - reasons['counted']} of {frames} refused", dict(reasons))
+            problem = check.problem(frame)
+            reasons[short(problem)] += 1
+            if not problem:
+                marked += bool(pipeline.view_limits.doubts(pipeline.cut(frame.to_image()).view))
+        refused = frames - reasons["counted"]
+        print(f"{name}: {refused} of {frames} refused, {marked} marked", dict(reasons), flush=True)
 
 
 @app.command()
@@ -150,34 +160,6 @@ def plain(frames: int = 90, seed: int = 2) -> None:
             )
             refused += bool(check.problem(frame))
         print(f"{surface.__name__}: {refused} of {frames} refused")
-
-
-@app.command()
-def counts(bundle: Path, data: Path, photos: int = 10) -> None:
-    """How much of the count is left as a fault grows, and how many of the photos are refused."""
-    random, check = np.random.default_rng(0), VisibilityCheck()
-    paths = require_pictures(data / STREETS)
-    scenes = [
-        views.light_of(read_picture(path)) for path in paths[:: len(paths) // photos][:photos]
-    ]
-    faults = {
-        "light": (lambda scene, share: share * scene, (1, 0.3, 0.2, 0.15)),
-        "Gaussian blur": (views.gaussian_blur, (1.5, 2, 2.5, 3)),
-        "contrast under glare": (
-            lambda scene, share: 250 - share * (250 - scene),
-            (0.25, 0.2, 0.15),
-        ),
-        "exposure": (lambda scene, gain: gain * scene, (3, 5, 8)),
-    }
-    whole = None
-    with Counter(bundle) as counter:
-        for name, (fault, amounts) in faults.items():
-            for amount in amounts:
-                frames = [views.filmed(fault(scene, amount), random) for scene in scenes]
-                count = sum(counter.count(frame.to_image()).count for frame in frames)
-                whole = whole or count
-                refused = sum(bool(check.problem(frame)) for frame in frames)
-                print(f"{name} {amount}: {count / whole:.0%} of {whole}, {refused} refused")
 
 
 @app.command()

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecount.cameras.strips import BLACK, COARSE, Levels, Luma, quantile, ridges
+from edgecount.cameras.strips import BLACK, COARSE, Levels, Luma, ridges
+from edgecount.runtime.poor_views import quantile
 
 _LEAST_SAMPLES = 64
 

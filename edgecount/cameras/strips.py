@@ -31,11 +31,6 @@ def ridges(strips: Levels, distance: int) -> Levels:
     return strips[:, distance:-distance] - sides / 2
 
 
-def quantile(values: NDArray[Any], share: float) -> float:
-    """NumPy's own takes ten times as long on so few values."""
-    return float(np.sort(values)[int(share * values.size)]) if values.size else 0.0
-
-
 @dataclass(frozen=True)
 class Luma:
     pixels: NDArray[Any]

@@ -15,8 +15,9 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from edgecount.cameras.plain_surfaces import is_plain_surface
-from edgecount.cameras.strips import BLACK, COARSE, Levels, Luma, luma_in_place, quantile, ridges
+from edgecount.cameras.strips import BLACK, COARSE, Levels, Luma, luma_in_place, ridges
 from edgecount.runtime.hdr import Hdr
+from edgecount.runtime.poor_views import quantile
 
 BLANK = "the picture is blank"
 BLANK_OR_COVERED = "the picture is blank, or the lens is covered"

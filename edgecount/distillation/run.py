@@ -92,7 +92,7 @@ def distil(
             with Counter(teacher, progress=progress) as counter:
                 answers = _ask(Teacher(counter, classes, work), frames, progress)
                 height = _largest_height(counter, frames.training)
-            ranges = _count_ranges(classes, [answers[p] for p in frames.training])
+            _require_objects(classes, [answers[p] for p in frames.training])
             examples = [example for path in frames.training for example in answers[path].examples]
             material = Material(classes, [Source(examples)])
             student, threshold = train_student(
@@ -110,7 +110,7 @@ def distil(
             distilled = Distilled(
                 len(frames.held_out),
                 agreements,
-                ranges,
+                dict(zip(classes, student.config.taught, strict=True)),
                 student.config.working_height or height,
                 slow.p50_ms,
                 min(row.p50_ms for row in timed.rows if row.backend == slow.backend),
@@ -131,6 +131,12 @@ def _ask(teacher: Teacher, frames: Frames, progress: Progress) -> dict[Path, Ans
     answers = {path: teacher.answers(path, count) for path, count in asked}
     if low := sum(answer.may_be_low for answer in answers.values()):
         _log.warning("%d frames are too crowded for the teacher; the student will count low", low)
+    if doubtful := sum(answer.is_doubtful for answer in answers.values()):
+        _log.warning(
+            "the teacher doubts its count in %d frames, and the student will learn its errors; "
+            "'edgecount count' gives the causes",
+            doubtful,
+        )
     return answers
 
 
@@ -143,9 +149,7 @@ def _largest_height(teacher: Counter, frames: list[Path]) -> int:
     return StudentPipeline(working_height=height).working_size(size)[1]
 
 
-def _count_ranges(
-    classes: tuple[str, ...], answers: list[Answers]
-) -> dict[str, tuple[float, float]]:
+def _require_objects(classes: tuple[str, ...], answers: list[Answers]) -> None:
     counts = np.array([answer.counts.mean(axis=0) for answer in answers]).T
     for name, own in zip(classes, counts, strict=True):
         if own.sum() < LEAST_OBJECTS:
@@ -153,7 +157,6 @@ def _count_ranges(
                 f"the teacher finds only {own.sum():.0f} {name} in {len(own)} frames, and a "
                 f"student needs {LEAST_OBJECTS}; add frames, or name the other classes with --class"
             )
-    return {name: (own.min(), own.max()) for name, own in zip(classes, counts, strict=True)}
 
 
 def _compare(student: Bundle, answers: list[Answers], progress: Progress) -> list[Agreement]:

@@ -40,6 +40,7 @@ class Answers:
     counts: NDArray[np.float64]
     """(views, classes)."""
     may_be_low: bool
+    is_doubtful: bool
 
 
 class Teacher:
@@ -62,7 +63,8 @@ class Teacher:
         if not all(example.is_labelled for example in each):
             marks = Marks.joined(example.marks for example in each)
             each = [Example(path, replace(marks, weights=marks.weights / views))]
-        return Answers(path, each, counts, any(answer["low"][0] for answer in found))
+        may_be_low = any(answer["low"][0] for answer in found)
+        return Answers(path, each, counts, may_be_low, bool(found[0].get("doubtful", False)))
 
     def _ask(self, image: Image.Image, view: View) -> dict[str, np.ndarray]:
         margin = round(view.margin * image.height)
@@ -77,6 +79,7 @@ class Teacher:
             "marks": np.c_[marks.places, marks.classes, marks.weights].astype(np.float32),
             "sizes": marks.sizes.astype(np.float32),
             "low": np.array([any(result.may_be_low for result in results)]),
+            "doubtful": np.array([any(result.doubts for result in results)]),
         }
 
 

@@ -2,29 +2,43 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 
-import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
+from timm.data.imagenet_info import ImageNetInfo
 
+from edgecount.runtime.likeness import ALIKE, SAME, likeness
 from edgecount.runtime.manifest import CountedClass
 
-# Cosines of CLIP's embeddings, chosen with scripts/score_synonyms.py. Between the two, synonyms
-# and neighbours such as "men" and "women" are mixed, so only the user can tell.
-SAME = 0.961
-MAYBE_SAME = 0.92
+# WordNet also lists rare meanings of a word, which CLIP does not think of.
+_LEAST_COSINE_IN_WORDNET = 0.85
 _PAIRS_SHOWN = 5
 
 
-def likeness(entry: CountedClass, others: list[CountedClass]) -> NDArray[np.float32]:
-    """(others,): 0 where the names tell kinds apart, as "large boxes" and "small boxes" do."""
-    cosines = np.array([entry.vector @ other.vector for other in others], np.float32)
-    *words, noun = entry.phrase.split()
-    for number in np.flatnonzero(cosines >= MAYBE_SAME):
-        *other_words, other_noun = others[number].phrase.split()
-        if words and other_words and noun == other_noun:
-            cosines[number] = 0
+def sameness(entry: CountedClass, others: list[CountedClass]) -> list[float]:
+    """`likeness`, raised to `SAME` for the synonyms that WordNet lists, such as regional words."""
+    cosines: list[float] = likeness(entry, others).tolist()
+    own = _meanings(entry)
+    for number, other in enumerate(others):
+        if cosines[number] >= _LEAST_COSINE_IN_WORDNET and own & _meanings(other):
+            cosines[number] = max(cosines[number], SAME)
     return cosines
+
+
+def _meanings(entry: CountedClass) -> set[str]:
+    by_word = _meanings_by_word()
+    return {meaning for word in (entry.name, *entry.aliases) for meaning in by_word.get(word, ())}
+
+
+@cache
+def _meanings_by_word() -> dict[str, list[str]]:
+    """The ids of the 21,841 things in WordNet of which ImageNet has pictures."""
+    by_word = defaultdict(list)
+    wordnet = ImageNetInfo("imagenet-22k")
+    for meaning in wordnet.label_names():
+        for word in wordnet.label_name_to_description(meaning).lower().split(", "):
+            by_word[word].append(meaning)
+    return by_word
 
 
 def grouped(new: list[CountedClass], present: list[CountedClass]) -> list[CountedClass]:
@@ -33,7 +47,7 @@ def grouped(new: list[CountedClass], present: list[CountedClass]) -> list[Counte
     for entry in new:
         # It must match all of a group, or "people" would tie "adults" to "children".
         least: dict[str, float] = {}
-        for other, cosine in zip(classes, likeness(entry, classes).tolist(), strict=True):
+        for other, cosine in zip(classes, sameness(entry, classes), strict=True):
             least[other.group] = min(cosine, least.get(other.group, 1))
         best = max(least, key=least.__getitem__, default=None)
         is_same = best is not None and least[best] >= SAME
@@ -53,7 +67,7 @@ def account(classes: list[CountedClass], new: set[str]) -> Iterator[str]:
     doubtful = []
     for number, entry in enumerate(classes):
         for other, cosine in zip(classes, likeness(entry, classes[:number]), strict=False):
-            if cosine >= MAYBE_SAME and other.group != entry.group:
+            if cosine >= ALIKE and other.group != entry.group:
                 doubtful.append((cosine, other.name, entry.name))
     pairs = [f"'{a}' and '{b}'" for _, a, b in sorted(doubtful, reverse=True) if new & {a, b}]
     if pairs:
@@ -62,5 +76,5 @@ def account(classes: list[CountedClass], new: set[str]) -> Iterator[str]:
             shown += f"; {len(pairs) - _PAIRS_SHOWN} more pairs"
         yield (
             f"These are alike to CLIP, but compete: {shown}. If two mean the same, "
-            "both count low: keep one, or export with --no-compete."
+            "both count low and are marked as doubtful: keep one, or export with --no-compete."
         )

@@ -1,14 +1,15 @@
 """The path of a frame: prepare on the host, infer on a backend, decode on the host."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
-from functools import cached_property, partial
+from dataclasses import fields, replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.families.base import Pass, Pipeline, Tensors, Tiles
 from edgecount.runtime.images import Pixels, size_of
+from edgecount.runtime.likeness import ALIKE_NAMES, has_alike_rival
 from edgecount.runtime.manifest import CountedClass
 from edgecount.runtime.results import Result
 
@@ -22,6 +23,7 @@ class Predictor:
         self.pipeline = pipeline.with_tiling(backend.shortcuts.tiling).among(len(set(self._groups)))
         self.classes, self.backend = classes, backend
         self._given_pipeline = pipeline
+        self._has_alike_rival = cache(lambda number: has_alike_rival(classes[number], classes))
 
     def using(
         self,
@@ -84,6 +86,10 @@ class Predictor:
         for number, slot in one_pass.slots.items():
             counted = self.classes[number]
             found = self.pipeline.decode(tiles, outputs, slot, run).scaled(counted.count_scale)
+            doubts = self.pipeline.doubts(tiles, found.count, slot) + found.doubts
+            if found.has_lost_to_rivals and self._has_alike_rival(number):
+                doubts += (ALIKE_NAMES,)
+            found = replace(found, doubts=doubts)
             results.append(
                 Result(
                     **{field.name: getattr(found, field.name) for field in fields(found)},

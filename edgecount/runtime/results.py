@@ -49,6 +49,10 @@ class Found:
     """
     faint: NDArray[np.float32] | None = field(default=None, repr=False)
     """(peaks, 4): x, y, score and size of the peaks that are too low to count, for tracking."""
+    doubts: tuple[str, ...] = ()
+    """Why the count may be wrong. Each is a cause, a colon and a remedy."""
+    has_lost_to_rivals: bool = field(default=False, repr=False)
+    """Whether much of what it would count on its own has gone to competing classes."""
 
     @cached_property
     def density(self) -> Map | None:
@@ -86,8 +90,6 @@ class Result(Found):
     """Of the upright picture, in pixels."""
     backend: str
     precision: str
-    doubts: tuple[str, ...] = ()
-    """Why the count may be wrong. Each is a cause, a colon and a remedy."""
 
     @property
     def doubt(self) -> str | None:

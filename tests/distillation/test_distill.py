@@ -64,6 +64,9 @@ def test_a_stopped_run_resumes_and_its_student_counts_as_its_teacher(
     assert len(steps) == 16 and not list(tmp_path.glob("site.teacher/**/*.pt"))
     export_bundle(output, tmp_path / "student", ExportOptions())
     with Counter("people") as teacher, Counter(tmp_path / "student") as student:
+        taught = [teacher.count(scene(seed)).count for seed in range(24)]
+        (stored,) = student.bundle.manifest.pipeline.taught
+        assert stored == pytest.approx((min(taught), max(taught)), rel=0.25, abs=2)
         expected, found = (
             sum(counter.count(scene(seed)).count for seed in range(50, 60))
             for counter in (teacher, student)

@@ -10,6 +10,7 @@ from edgecount.export.texts import embed_texts
 from edgecount.models.checkpoint import load_checkpoint
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.images import read_picture
+from edgecount.runtime.likeness import ALIKE_NAMES
 from edgecount.runtime.manifest import CountedClass
 
 
@@ -38,6 +39,12 @@ def test_kinds_of_one_thing_compete():
     assert not list(account(classes, {"small boxes"}))
 
 
+def test_wordnet_groups_rare_words_unless_clip_takes_them_for_something_else():
+    classes = grouped(named({"eggplant": 0, "aubergine": 28, "zucchini": -28}), [])
+    assert [entry.group for entry in classes] == ["eggplant", "eggplant", "zucchini"]
+    assert not grouped(named({"eggplant": 0, "aubergine": 40}), [])[1].same_as
+
+
 def with_classes(bundle, classes):
     return Bundle.open(bundle).changed(lambda _: {"classes": classes})
 
@@ -53,6 +60,24 @@ def test_a_name_and_its_synonym_each_count_as_alone(competing, photo):
     alone = counts(cars, toys) | counts(apples, toys)
     assert counts(apples, replace(cars, same_as="apples"), toys) == pytest.approx(alone, rel=1e-4)
     assert counts(apples, cars, toys) != pytest.approx(alone, rel=0.01)
+
+
+@pytest.mark.parametrize(("degrees", "same_as"), [(18, None), (25, None), (18, "first")])
+def test_losing_to_a_like_name_is_marked(competing, photo, degrees, same_as):
+    first, second = named({"first": 0, "second": degrees})
+    with Counter(with_classes(competing, [first, replace(second, same_as=same_as)])) as counter:
+        predictor = counter.predictor
+        tiles = predictor.prepare(read_picture(photo).resize((384, 384)))
+        (one_pass,) = predictor.passes(["first"])
+        outputs = predictor.infer(one_pass, tiles.inputs)
+        outputs["density"] = np.ones_like(outputs["density"])
+
+        def is_marked(lead):
+            outputs["lead"] = np.full_like(outputs["lead"], lead)
+            return ALIKE_NAMES in predictor.decode(one_pass, tiles, outputs)[0].doubts
+
+        assert not is_marked(0)
+        assert is_marked(-1) == ((degrees, same_as) == (18, None))
 
 
 def test_a_class_that_is_added_joins_its_synonym(edgecount, competing):

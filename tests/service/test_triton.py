@@ -79,9 +79,8 @@ def infer(ports, protocol, model, pictures, classes=None):
     ]
     with library.InferenceServerClient(f"{HOST}:{ports[protocol]}") as client:
         result = client.infer(model, inputs)
-    return {
-        name: result.as_numpy(name) for name in ("class_names", "counts", "may_be_low", "points")
-    }
+    outputs = ("class_names", "counts", "may_be_low", "doubt", "points")
+    return {name: result.as_numpy(name) for name in outputs}
 
 
 @pytest.mark.slow
@@ -106,7 +105,8 @@ def test_all_families_count_as_count_does(edgecount, people, crowd, small, tmp_p
                         np.testing.assert_allclose(
                             points[points[:, 3] == number, :3], result.locate(), atol=0.01
                         )
-        assert infer(ports, "grpc", "crowd", [jpeg_of(BLACK)])["points"].shape == (1, 0, 4)
+        black = infer(ports, "grpc", "crowd", [jpeg_of(BLACK)])
+        assert black["points"].shape == (1, 0, 4) and black["doubt"][0, 0].startswith(b"poor light")
 
         def ask(number):
             """Requests that share a batch differ in their classes, and some are no picture."""

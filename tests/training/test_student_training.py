@@ -57,6 +57,7 @@ def test_fine_tuning_learns_other_classes_and_remembers_the_size(edgecount, coll
     assert outcome.status == 0, outcome.err
     checkpoint = load_checkpoint(output)
     pipeline, training = checkpoint.pipeline(), checkpoint.description.training
+    assert len(pipeline.taught) == 2 and all(fewest < most for fewest, most in pipeline.taught)
     assert pipeline.classes == ("blue squares", "red discs") and training["step"] == 30
     assert f"working at {pipeline.working_height} rows" in outcome.err
     assert "18 more steps on all pictures" in outcome.out

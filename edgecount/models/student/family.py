@@ -26,6 +26,7 @@ class StudentFamily(Family):
             "classes": config.classes,
             "working_height": config.working_height,
             "reach_px": _REACHES[config.coarse_blocks],
+            "taught": config.taught,
         }
         if config.finds_objects:
             # A site's student has learnt its one size.

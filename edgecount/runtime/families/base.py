@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from edgecount.runtime.errors import PictureError, UsageError
 from edgecount.runtime.families.sizing import Ladder, Sightings
 from edgecount.runtime.images import Pixels, size_of
+from edgecount.runtime.poor_views import ViewLimits, ViewQuality, measure_view
 from edgecount.runtime.results import Found
 
 Tensors = dict[str, NDArray[Any]]
@@ -48,6 +50,11 @@ class Tiles:
     @property
     def original_size(self) -> tuple[int, int]:
         return size_of(self.picture)
+
+    @cached_property
+    def view(self) -> ViewQuality | None:
+        enlargement = max(self.resized_size[0] / self.original_size[0], 1)
+        return measure_view(self.inputs["tiles"], self.origins, self.resized_size, enlargement)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +97,7 @@ class Pipeline(
     """Cheaper tilings that `--max-drift` may try."""
     empty_outputs: ClassVar[dict[str, float]] = {}
     """The value that means "nothing here", for the outputs where that is not 0."""
+    view_limits: ClassVar[ViewLimits] = ViewLimits()
 
     tile: int = 256
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
@@ -203,6 +211,10 @@ class Pipeline(
     ) -> Found:
         """Join one class's outputs for all of a picture's tiles. `run` allows a closer look."""
         raise NotImplementedError
+
+    def doubts(self, tiles: Tiles, count: float, slot: int) -> tuple[str, ...]:
+        """Those about a class's final count that `decode` has not found."""
+        return self.view_limits.doubts(tiles.view)
 
     def count_slopes(self, outputs: Tensors) -> Tensors:
         """How a smooth version of the count changes with each value that it depends on."""

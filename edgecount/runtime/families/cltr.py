@@ -29,6 +29,7 @@ from edgecount.runtime.families.scaling import ScaledPipeline, times
 from edgecount.runtime.families.thresholds import checked_threshold, with_thresholds
 from edgecount.runtime.images import Pixels, as_image, size_of
 from edgecount.runtime.polygons import Box
+from edgecount.runtime.poor_views import ViewLimits
 from edgecount.runtime.results import Found
 
 TILE = 256
@@ -49,6 +50,7 @@ class CltrPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="cltr"):
     # The first is the mildest that saves a row and a column of tiles in a 1920x1080 frame.
     tiling_shortcuts: ClassVar = ({"scale": 0.93}, {"scale": 0.75}, {"scale": 0.66})
     empty_outputs: ClassVar = {"logits": -30.0}
+    view_limits: ClassVar = ViewLimits(least_highlights=110, most_shadows=70)
 
     tile: int = TILE
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] = AUTHORS_THRESHOLD

@@ -30,6 +30,11 @@ STEP = 32
 PADDING_GREY = 114
 MAP_AXES = (-2, -1)
 
+MORE_THAN_TAUGHT = "far more objects than the student was taught: train it on such frames too"
+FEWER_THAN_TAUGHT = "far fewer objects than the student was taught: train it on such frames too"
+
+# Factors on the counts that it was taught, and a margin in objects for small counts.
+_FAR_ABOVE, _FAR_BELOW, _SLACK = 1.5, 0.5, 2
 _MOST_WINDOWS = 36
 _USUAL_FRAME = (1920, 1080)
 _ONE_OBJECT_L2 = 0.35
@@ -51,6 +56,8 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
     """A site's student scales every frame to this many rows, before `max_side` and `scale`."""
     reach_px: Annotated[int, msgspec.Meta(gt=0, multiple_of=STEP)] = 448
     """How far the network sees. Windows overlap by twice this, so they leave no seams."""
+    taught: tuple[tuple[float, float], ...] = ()
+    """A site's student has, for each class, the fewest and the most objects in a training frame."""
 
     @property
     def reach(self) -> int:
@@ -93,6 +100,16 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
         points[:, :2] *= CELL * np.divide(tiles.original_size, tiles.resized_size)
         points[:, :2] = np.minimum(points[:, :2], tiles.original_size)
         return Found(count, points, density.copy)
+
+    def doubts(self, tiles: Tiles, count: float, slot: int) -> tuple[str, ...]:
+        doubts = super().doubts(tiles, count, slot)
+        if slot < len(self.taught):
+            fewest, most = self.taught[slot]
+            if count > _FAR_ABOVE * most + _SLACK:
+                return (*doubts, MORE_THAN_TAUGHT)
+            if count < _FAR_BELOW * fewest - _SLACK:
+                return (*doubts, FEWER_THAN_TAUGHT)
+        return doubts
 
     def count_slopes(self, outputs: Tensors) -> Tensors:
         return {"density": np.ones_like(outputs["density"])}

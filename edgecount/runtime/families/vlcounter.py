@@ -41,12 +41,20 @@ from edgecount.runtime.families.windows import WINDOW, Windows, enlarged, enlarg
 from edgecount.runtime.images import Pixels, as_image, size_of
 from edgecount.runtime.peaks import Map
 from edgecount.runtime.polygons import WHOLE
+from edgecount.runtime.poor_views import ViewLimits
 from edgecount.runtime.results import Found
 
 PATCH = 16
 GRID = WINDOW // PATCH
 DENSITY_SCALE = 60
 DENSITY_SIGMA = 3
+
+INDISTINCT = (
+    "the objects are too small, too large or too unfamiliar to tell apart: raise the scale for "
+    "small ones, or train a student"
+)
+_LEAST_PEAKEDNESS, _FEW = 3.0, 2
+_MUCH_LOST = 0.15
 
 # The FP32 tolerance holds for maps that peak at this value, and grows with those that peak higher.
 _TOLERANCE_PEAK = 0.19
@@ -100,6 +108,8 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
     gives: ClassVar = ("density",)
     default_batch: ClassVar = 4
     tiling_shortcuts: ClassVar = ({"least_step": 64}, {"stride": 256}, {"stride": WINDOW})
+    # Things on a table are often pale, and photographed with little depth of field.
+    view_limits: ClassVar = ViewLimits(least_highlights=90, least_sharpness=0.33, most_shadows=125)
 
     tile: int = WINDOW
     mean: tuple[float, float, float] = (0.48145466, 0.4578275, 0.40821073)
@@ -213,13 +223,22 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
         self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
     ) -> Found:
         maps = _by_class(outputs["density"])[:, slot] / np.float32(DENSITY_SCALE)
+        alone = maps
         if self.competition:
             maps = self.competition.kept(maps, outputs["lead"][:, slot])
         windows = Windows.at(tiles.origins)
         blend = partial(windows.blend, maps)
         if self.classes_per_pass > 1 and not self.car_park_rules:
             count_in = partial(windows.count_in, maps)
-            return Found(count_in(WHOLE), make_density=blend, count_in=count_in)
+            count = count_in(WHOLE)
+            lost = windows.count_in(alone, WHOLE) - count
+            return Found(
+                count,
+                make_density=blend,
+                count_in=count_in,
+                doubts=(INDISTINCT,) if count >= _FEW and _is_indistinct(maps) else (),
+                has_lost_to_rivals=lost > max(_MUCH_LOST * (count + lost), 1),
+            )
         density = _corrected_cells(blend()) if self.car_park_rules else blend()
         return Found(
             float(density.sum(dtype=np.float64)), make_density=partial(np.asarray, density)
@@ -274,10 +293,21 @@ PROTOCOLS = {
 }
 
 
+def _is_indistinct(maps: Map) -> bool:
+    """Each object that the network tells apart is one narrow peak, which a blur flattens.
+
+    `maps` is (windows, side, side). The limit is known only for the decoder of `objects`.
+    """
+    if maps.shape[-1] != 2 * GRID:
+        return False
+    blur = gaussian_blur(2, 2 * GRID)
+    return bool(np.square(maps).sum() < _LEAST_PEAKEDNESS * np.square(blur @ maps @ blur.T).sum())
+
+
 @lru_cache
-def gaussian_blur(deviation: float) -> Map:
-    """(24, 24): `blur @ maps @ blur.T` gives weighted means, at the edges too."""
-    weights = np.exp(-((np.subtract.outer(range(GRID), range(GRID)) / deviation) ** 2) / 2)
+def gaussian_blur(deviation: float, side: int = GRID) -> Map:
+    """(side, side): `blur @ maps @ blur.T` gives weighted means, at the edges too."""
+    weights = np.exp(-((np.subtract.outer(range(side), range(side)) / deviation) ** 2) / 2)
     # Denormal numbers would slow a processor down.
     weights[weights < 1e-9] = 0
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)

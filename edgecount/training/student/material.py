@@ -37,6 +37,18 @@ class Material:
         first = replace(first, examples=first.examples + self.validation_examples)
         return replace(self, sources=[first, *others], validation={})
 
+    def count_ranges(self) -> tuple[tuple[float, float], ...]:
+        """For each class, the fewest and the most objects in a picture that is trained on."""
+        ranges = []
+        for number in range(len(self.classes)):
+            counts = [
+                round(float(example.marks.counts(len(self.classes))[number]), 1)
+                for example in self.examples
+                if number not in example.unlabelled
+            ]
+            ranges.append((min(counts, default=0), max(counts, default=0)))
+        return tuple(ranges)
+
     def pictures(self) -> tuple[set[Path], set[Path]]:
         """Those that are trained on, and those that validate."""
         return {e.path for e in self.examples}, {e.path for e in self.validation_examples}

@@ -69,6 +69,7 @@ def train_for_site(
     network.config = msgspec.structs.replace(network.config, working_height=height)
     if plan.learns_validation:
         material = material.without_validation()
+    network.config = msgspec.structs.replace(network.config, taught=material.count_ranges())
     schedule = replace(schedule, steps=later_steps)
     if not material.validation:
         schedule = replace(schedule, validate_every=later_steps)

@@ -19,6 +19,7 @@ def student_config(start: Student | None, material: Material) -> StudentConfig:
         start.config if start else StudentConfig(),
         classes=material.classes,
         finds_objects=material.has_whole_objects,
+        taught=(),
     )
 
 

@@ -1,0 +1,171 @@
+"""Measure the tables of docs/doubt.md. Run it from the repository.
+
+python -m scripts.score_poor_views faults STARTER BUNDLE DATA REPORT
+python -m scripts.score_poor_views good STARTER BUNDLE DATA REPORT
+python -m scripts.score_poor_views indistinct BUNDLE DATA
+
+STARTER is people, vehicles, crowd or objects, and BUNDLE its bundle. That of `objects` needs the
+classes of unseen-objects/, with --no-compete. DATA holds ShanghaiTech/, bus-platform/ and video/,
+and REPORT the sets that nothing is trained on, with train/ beside it. None of the pictures that
+are scored chose a limit.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import av
+import numpy as np
+import typer
+from PIL import Image, ImageOps
+
+from edgecount import Counter
+from edgecount.cameras.visibility import VisibilityCheck
+from edgecount.labels.layouts import read_dataset
+from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.families.vlcounter import INDISTINCT
+from edgecount.runtime.images import read_picture, require_pictures
+from edgecount.runtime.results import cause_of
+from harness import spoiled_views as views
+
+STREETS = "ShanghaiTech/part_B_final/test_data/images"
+PLATFORM = "bus-platform/later-day"
+CAMPUS = "video/campus-walkers.avi"
+TOLERANCE = 0.15
+# Each has what it does to the light, and the sensor's noise in levels.
+FAULTS = {
+    "None": (lambda light: light, 2),
+    "Grey": (lambda light: views.light_of(views.picture_of(light).convert("L")), 2),
+    **{f"{s:.0%} of the light": (lambda light, s=s: s * light, 4) for s in (0.5, 0.3, 0.2)},
+    "Noise of 10 levels": (lambda light: 0.7 * light, 10),
+    **{
+        f"Blur of {size} px": (lambda light, size=size: views.gaussian_blur(light, size), 2)
+        for size in (1, 1.5, 2, 3)
+    },
+    **{
+        f"Veil, {s:.0%} of the contrast": (lambda light, s=s: views.veiled(light, s), 2)
+        for s in (0.8, 0.6, 0.4)
+    },
+    **{f"{gain} times the light": (lambda light, g=gain: g * light, 2) for gain in (2, 3, 5)},
+}
+
+Case = tuple[Image.Image, str | None]
+"""A picture, and the class to count if the bundle has several."""
+_Item = TypeVar("_Item")
+
+app = typer.Typer(add_completion=False)
+
+
+def spread(items: Sequence[_Item], count: int) -> Sequence[_Item]:
+    step = len(items) // count
+    return items[step // 2 :: step][:count]
+
+
+def photos(folder: Path, count: int | None = None) -> Iterator[Image.Image]:
+    paths = require_pictures(folder)
+    return map(read_picture, spread(paths, count) if count else paths)
+
+
+def frames(path: Path, step: int) -> Iterator[Image.Image]:
+    with av.open(str(path)) as video:
+        for frame in islice(video.decode(video=0), 0, None, step):
+            yield frame.to_image()
+
+
+def things(data: Path, count: int) -> list[tuple[Image.Image, str, float]]:
+    samples = read_dataset(data / "unseen-objects").split("test", "all")[1]
+    return [(read_picture(each.path), each.name, each.count) for each in spread(samples, count)]
+
+
+def cases_of(starter: str, data: Path, report: Path) -> list[Case]:
+    """The slow starters get few and small ones."""
+    if starter == "objects":
+        return [(picture, name) for picture, name, _ in things(data, 6)]
+    if starter == "vehicles":
+        roads = photos(report / "vehicles-overpass/images", 16)
+        pictures = [ImageOps.contain(each, (min(each.width, 768),) * 2) for each in roads]
+    elif starter == "crowd":
+        streets = [street.crop((256, 0, 768, 512)) for street in photos(data / STREETS, 4)]
+        pictures = [*streets, *photos(data / PLATFORM, 6)]
+    else:
+        # Crops, so that the streets' many heads do not hide the cameras' few.
+        streets = [street.crop((192, 0, 832, 480)) for street in photos(data / STREETS, 4)]
+        pictures = [*streets, *photos(data / PLATFORM, 12), *frames(data / CAMPUS, 100)]
+    return [(picture, None) for picture in pictures]
+
+
+@app.command()
+def faults(starter: str, bundle: str, data: Path, report: Path) -> None:
+    """For each fault, the sum of the counts as a share of that of the same frames without it."""
+    cases = cases_of(starter, data, report)
+    check = VisibilityCheck()
+    clean = None
+    with Counter(bundle) as counter:
+        for title, (fault, noise) in FAULTS.items():
+            counts, is_marked, is_refused = np.zeros((3, len(cases)))
+            for number, (picture, name) in enumerate(cases):
+                light = fault(views.light_of(picture))
+                frame = views.filmed(light, np.random.default_rng(number), noise, codec="h264")
+                result = counter.count(frame.to_image(), name)
+                counts[number] = result.count
+                is_marked[number] = bool(result.doubts)
+                is_refused[number] = bool(check.problem(frame))
+            clean = counts if clean is None else clean
+            unmarked = is_marked == 0
+            left = counts[unmarked].sum() / max(clean[unmarked].sum(), 1)
+            is_missed = unmarked.any() and abs(left - 1) > TOLERANCE
+            print(
+                f"{title}: {counts.sum() / clean.sum():.0%} of {clean.sum():.0f};",
+                f"{unmarked.sum()} of {len(cases)} unmarked,",
+                f"with {left:.0%};" if unmarked.any() else "",
+                f"watch withholds {is_refused.sum():.0f}",
+                "MISSED" if is_missed else "",
+                flush=True,
+            )
+
+
+@app.command()
+def good(starter: str, bundle: str, data: Path, report: Path) -> None:
+    """Good pictures whose view is marked, at the full size. The network is not run."""
+    clips = report / "clips"
+    if starter == "objects":
+        folders = [data / "unseen-objects"]
+        videos = [data / "video/bottle-detection.mp4", clips / "conveyor.mp4"]
+    elif starter == "vehicles":
+        # The overpasses are no good pictures: most have been brightened, and given noise.
+        folders = [report.with_name("train") / "vehicles-dhaka/images"]
+        videos = [clips / "cars.mp4", clips / "road-from-above.avi"]
+    else:
+        folders = [data / name for name in (STREETS, PLATFORM, "near-heads/val", "no-people/val")]
+        videos = [data / CAMPUS, data / "video/one-by-one-person-detection.mp4", clips / "hall.avi"]
+    sets = {folder: photos(folder, 299 if starter == "vehicles" else None) for folder in folders}
+    sets |= {video: frames(video, 20) for video in videos}
+    pipeline = Bundle.open(bundle).manifest.pipeline
+    marked = total = 0
+    for path, pictures in sets.items():
+        found = [pipeline.view_limits.doubts(pipeline.cut(each).view) for each in pictures]
+        causes = [cause_of(doubts[0]) for doubts in found if doubts]
+        print(f"{path}: {len(causes)} of {len(found)}", {c: causes.count(c) for c in set(causes)})
+        marked += len(causes)
+        total += len(found)
+    print(f"{marked} of {total} are marked")
+
+
+@app.command()
+def indistinct(bundle: str, data: Path, count: int = 56) -> None:
+    """How wrong `objects` is where its density has no distinct peaks, and where it has."""
+    errors: dict[bool, list[float]] = {True: [], False: []}
+    with Counter(bundle) as counter:
+        for picture, name, true in things(data, count):
+            result = counter.count(picture, name)
+            errors[INDISTINCT in result.doubts].append(abs(result.count / true - 1))
+    for is_marked, own in errors.items():
+        print(
+            f"{'marked' if is_marked else 'unmarked'}: {len(own)} photos, mean error",
+            f"{np.mean(own):.0%}, {np.less_equal(own, TOLERANCE).sum()} within {TOLERANCE:.0%}",
+        )
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,122 @@
+"""A count that may be wrong says so, with its cause."""
+
+import msgspec
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageOps
+
+from edgecount import Counter
+from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.runtime.families.cltr import CltrPipeline
+from edgecount.runtime.families.student import (
+    FEWER_THAN_TAUGHT,
+    MORE_THAN_TAUGHT,
+    StudentPipeline,
+)
+from edgecount.runtime.families.vlcounter import DENSITY_SCALE, INDISTINCT, VLCounterPipeline
+from edgecount.runtime.poor_views import BLURRED, GLARE, NOISY, TOO_DARK
+from harness import plain_views
+from harness.spoiled_views import filmed, gaussian_blur, light_of, picture_of, veiled
+
+# CLTR pads this size, and cuts it into tiles.
+SIZE = (608, 384)
+SCENE = generated_scene(SIZE, seed=1)
+LIGHT = light_of(SCENE)
+STUDENT = StudentPipeline()
+PIPELINES = pytest.mark.parametrize(
+    "pipeline", [STUDENT, CltrPipeline(), VLCounterPipeline()], ids=lambda each: each.family
+)
+
+
+def doubts(pipeline, picture):
+    return pipeline.doubts(pipeline.cut(picture), count=0, slot=0)
+
+
+def on_camera(light, noise=2):
+    return filmed(light, np.random.default_rng(0), noise, caption=True, codec="h264").to_image()
+
+
+@PIPELINES
+@pytest.mark.parametrize(
+    ("spoil", "noise", "expected"),
+    [
+        (lambda light: light, 2, ()),
+        (lambda light: 0.7 * gaussian_blur(light, 0.7), 3, ()),
+        (lambda light: 0.2 * light, 3, (TOO_DARK,)),
+        (lambda light: light, 16, (NOISY,)),
+        (lambda light: gaussian_blur(light, 2.5), 2, (BLURRED,)),
+        (lambda light: gaussian_blur(light, 8), 2, (BLURRED,)),
+        (lambda light: veiled(light, 0.4), 2, (GLARE,)),
+        (lambda light: 5 * light, 2, (GLARE,)),
+    ],
+    ids=["good", "dull", "dark", "noisy", "soft", "blurred", "veiled", "overexposed"],
+)
+def test_a_poor_view_is_marked_with_its_cause(pipeline, spoil, noise, expected):
+    assert doubts(pipeline, on_camera(spoil(LIGHT), noise)) == expected
+
+
+def test_crowd_needs_more_light_than_a_student():
+    picture = on_camera(0.4 * LIGHT)
+    assert (doubts(CltrPipeline(), picture), doubts(STUDENT, picture)) == ((TOO_DARK,), ())
+
+
+@pytest.mark.parametrize("surface", plain_views.SURFACES)
+def test_a_pale_plain_surface_is_neither_blurred_nor_veiled(surface):
+    light = surface(SIZE, np.random.default_rng(0))
+    assert doubts(STUDENT, on_camera(light * (180 / light.mean()))) == ()
+
+
+def test_blur_is_judged_in_what_the_network_sees_but_our_own_enlarging_is_none():
+    assert doubts(StudentPipeline(scale=3), SCENE) == ()
+    assert doubts(StudentPipeline(scale=3), picture_of(gaussian_blur(LIGHT, 2.5))) == (BLURRED,)
+    enlarged = SCENE.resize((1824, 1152))
+    assert doubts(STUDENT, enlarged) == (BLURRED,)
+    assert doubts(StudentPipeline(scale=1 / 3), enlarged) == ()
+
+
+@pytest.mark.parametrize("size", [(900, 384), (608, 600)])
+def test_black_bars_hide_no_veil(size):
+    assert doubts(STUDENT, ImageOps.pad(picture_of(veiled(LIGHT, 0.4)), size)) == (GLARE,)
+    assert doubts(STUDENT, ImageOps.pad(SCENE, size)) == ()
+
+
+@PIPELINES
+@pytest.mark.parametrize("size", [(64, 64), (65, 300), (257, 64), (285, 513)])
+def test_padding_is_no_part_of_the_view_at_any_size(pipeline, size):
+    view = pipeline.cut(Image.new("RGB", size, (30, 30, 30))).view
+    assert (view.shadows, view.highlights) == pytest.approx((30, 30), abs=0.01)
+
+
+def test_a_student_marks_counts_far_from_those_it_was_taught(people):
+    taught = StudentPipeline(classes=("cars", "people"), taught=((0, 2), (10, 20)))
+    tiles = taught.cut(SCENE)
+    assert [taught.doubts(tiles, count, 1) for count in (2, 5, 30, 33)] == [
+        (FEWER_THAN_TAUGHT,),
+        (),
+        (),
+        (MORE_THAN_TAUGHT,),
+    ]
+    assert [taught.doubts(tiles, count, 0) for count in (0, 5, 6)] == [(), (), (MORE_THAN_TAUGHT,)]
+
+    bundle = Bundle.open(people).changed(
+        lambda now: {"pipeline": msgspec.structs.replace(now.pipeline, taught=((900, 1000),))}
+    )
+    with Counter(bundle.path) as counter:
+        result = counter.count(picture_of(0.2 * LIGHT))
+    assert result.doubt == f"{TOO_DARK}; {FEWER_THAN_TAUGHT}"
+    assert result.within([(0, 0), (1, 0), (0, 1)]).doubt == result.doubt
+
+
+@pytest.mark.parametrize(
+    ("radius", "objects", "expected"), [(0, 12, ()), (3, 12, (INDISTINCT,)), (3, 1, ())]
+)
+def test_a_density_without_distinct_peaks_is_marked(radius, objects, expected):
+    pipeline = VLCounterPipeline(classes_per_pass=2)
+    pen = ImageDraw.Draw(cells := Image.new("F", (48, 48)))
+    for x in (8, 24, 40):
+        pen.rectangle((x - radius, x - radius, x + radius, x + radius), 1)
+    density = np.asarray(cells) / np.sum(cells) * objects * DENSITY_SCALE / 8**2
+    outputs = {"density": density[None, None].astype(np.float32)}
+    found = pipeline.decode(pipeline.cut(SCENE.resize((384, 384))), outputs)
+    assert found.count == pytest.approx(objects, rel=0.1) and found.doubts == expected
