@@ -1,6 +1,6 @@
 """Test `watch` against real servers on loopback. Needs MediaMTX, ffmpeg, Mosquitto and Linux.
 
-python -m scripts.soak faults BUNDLE       # 8 RTSP cameras and a broker, killed and paused; reloads
+python -m scripts.soak faults BUNDLE       # 8 cameras, a broker and a webhook fail in turn; reloads
 python -m scripts.soak throughput BUNDLE   # one camera's frame rate against bench's
 """
 
@@ -12,7 +12,7 @@ import sqlite3
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -33,12 +33,14 @@ from harness.services import (
     Subscriber,
     Watcher,
     broker,
+    eventually,
     fetch,
     free_port,
     rtsp_camera,
     rtsp_server,
 )
 from harness.walkers import DOOR, PASSING, walking_clip
+from harness.webhooks import webhook_receiver
 
 LIMIT_S = 10
 # A frame may be on its way when its camera dies.
@@ -46,6 +48,9 @@ IN_FLIGHT_S = 0.5
 WARM_UP_SHARE = 0.25
 LEAST_SHARE_OF_BENCH = 0.9
 ROUND_S = 12
+SECRET = "the-hooks-secret"
+OUTPUTS = {"broker": "mqtt", "webhook": "webhook #1"}
+"""What /health calls the output that each of these faults hits."""
 SIZES = ((1280, 720), (1024, 576))
 
 app = typer.Typer(add_completion=False)
@@ -136,9 +141,22 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
         ]
         for camera in settings[::2]:
             camera |= {"rate": 5, "scale": 1, "plain_view": True, "lines": [DOOR]}
+        receiver = running.enter_context(webhook_receiver())
+        doors = [f"{name}/door" for name in names[::2]]
+        # The reset comes halfway, and the alert goes on in each half.
+        reset = datetime.fromtimestamp(time.time() + 30 * minutes).strftime("%H:%M:%S")
+        full = {"name": "full", "above": 3, "hold": 1}
+        kinds = ["crossing", "alert", "camera"]
         tables = {
+            "spaces": [{"name": "shop", "lines": doors, "reset": reset, "alerts": [full]}],
+            "webhooks": [{"url": f"{receiver.origin}/{SECRET}", "events": kinds}],
             "mqtt": {"host": HOST, "port": mosquitto.port, "topic": "soak"},
-            "outputs": {"jsonl": "counts.jsonl", "csv": "counts.csv", "history": "history.db"},
+            "outputs": {
+                "jsonl": "counts.jsonl",
+                "csv": "counts.csv",
+                "history": "history.db",
+                "events": "events.jsonl",
+            },
             "web": {"port": port},
         }
         bundle = shutil.copytree(bundle, folder / "bundle")
@@ -167,7 +185,9 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
             # Most come during the fault, and some during the recovery.
             reloading = Timer(chance.uniform(0, seconds + 5), reload, [len(done)])
             reloading.start()
-            if len(done) % 5 == 4:
+            if len(done) % 5 == 1:
+                fault = _turn_away(receiver, seconds, port)
+            elif len(done) % 5 == 4:
                 fault = disturb(mosquitto, "broker", kind, seconds, port)
                 fault.recovered = _await_mqtt(seen, names) - fault.end
             elif chance.random() < 0.5:
@@ -186,6 +206,7 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
         lost = lost_readings(port)
         ended, stop_s = time.time(), watcher.terminate(status=None)
         checks = _judge_totals(watcher, seen, folder / "history.db", len(done))
+        checks += _judge_events(watcher, receiver, folder, done)
     checks += _judge(watcher.lines, done, samples, started, ended)
     checks += _judge_outputs(done, lost, watcher.process.returncode, watcher.log)
     checks.append((f"SIGTERM took {stop_s:.2f} s", stop_s <= 2))
@@ -196,6 +217,20 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
     for text, passed in checks:
         print("ok    " if passed else "FAILED", text)
     raise typer.Exit(0 if all(passed for _, passed in checks) else 1)
+
+
+def _turn_away(receiver, seconds, port):
+    """The webhook's receiver answers 503 for a while, and must get those events afterwards."""
+    fault = Fault("webhook", "refuse", time.time())
+    receiver.status = 503
+    time.sleep(seconds)
+    fault.failing_during = failing_outputs(port)
+    had = len(receiver.events)
+    receiver.status = 200
+    fault.end = time.time()
+    eventually(lambda: len(receiver.events) > had, 3 * LIMIT_S)
+    fault.recovered = time.time() - fault.end
+    return fault
 
 
 def _settle(feeds, until):
@@ -220,7 +255,7 @@ def _await_mqtt(seen, names):
 
 def _judge(lines, done, samples, started, ended):
     wrong, excused = 0, set()
-    for fault in (fault for fault in done if fault.target != "broker"):
+    for fault in (fault for fault in done if fault.target not in OUTPUTS):
         own = [
             line for line in lines if line["camera"] == fault.target and line["seen"] > fault.start
         ]
@@ -245,9 +280,11 @@ def _judge(lines, done, samples, started, ended):
     noticed = max(fault.noticed for fault in done if fault.noticed is not None)
     recoveries = [fault.recovered for fault in done]
     brokers = sum(fault.target == "broker" for fault in done)
+    hooks = sum(fault.target == "webhook" for fault in done)
     checks = [
         (
-            f"{len(done)} faults, {brokers} of the broker, in {(ended - started) / 60:.1f} min",
+            f"{len(done)} faults, {brokers} of the broker and {hooks} of the webhook, "
+            f"in {(ended - started) / 60:.1f} min",
             len(done) >= 30,
         ),
         (f"{wrong} of {len(counted)} counts came from a dead camera", wrong == 0),
@@ -304,18 +341,64 @@ def _judge_totals(watcher, seen, history, reloads):
     ]
 
 
+def _judge_events(watcher, receiver, folder, done):
+    """The events file against the stored totals, the readings and what the webhook got."""
+    events = [json.loads(line) for line in (folder / "events.jsonl").read_text().splitlines()]
+    stored = json.loads((folder / "site.totals.json").read_text())
+    ways = ("in", "out")
+    totals = Counter(
+        {(each["camera"], way): each[way] for each in stored["totals"] for way in ways}
+    )
+    crossings = Counter((e["camera"], e["direction"]) for e in events if e["event"] == "crossing")
+    written = Counter(map(json.dumps, events))
+    received = Counter(map(json.dumps, receiver.events))
+    gone = [event for event in events if event.get("status") == "unavailable"]
+    outages = [fault for fault in done if fault.target not in OUTPUTS]
+    untold = sum(
+        not any(e["camera"] == f.target and f.start < frame_time(e) < f.end for e in gone)
+        for f in outages
+    )
+    switches = [event["on"] for event in events if event["event"] == "alert"]
+    occupancy = stored["spaces"][0]["occupancy"]
+    days = [day for day in (occupancy["last_day"], occupancy["today"]) if day]
+    through_doors = [sum(n for (_, own), n in totals.items() if own == way) for way in ways]
+    imbalance = sum(day["imbalance"] for day in days)
+    lowest = min(line["spaces"]["shop"] for line in watcher.lines if line["spaces"])
+    shown = "".join(watcher.log) + json.dumps([watcher.lines, events])
+    return [
+        (f"{crossings.total()} events for {totals.total()} stored crossings", crossings == totals),
+        (f"the webhook got {received.total()} of {written.total()} events", received == written),
+        (f"{untold} of {len(outages)} dead cameras had no event", untold == 0),
+        (
+            f"the space's alert changed {len(switches)} times",
+            switches[:3] == [True, False, True] and all(np.diff(switches)),
+        ),
+        (
+            f"the space had {len(days)} days, and at least {lowest} inside",
+            len(days) == 2 and lowest >= 0,
+        ),
+        (
+            f"{through_doors} went in and out; {occupancy['inside']} inside, imbalance {imbalance}",
+            [sum(day[way] for day in days) for way in ways] == through_doors
+            and occupancy["inside"] + imbalance == through_doors[0] - through_doors[1],
+        ),
+        (f"the webhook's URL was shown {shown.count(SECRET)} times", SECRET not in shown),
+    ]
+
+
 def _judge_outputs(done, lost, status, log):
     """Counts made while the broker is dead are lost, and `watch` must say so."""
     # A pause may end before the keep-alive finds it out.
     kills = [fault for fault in done if (fault.target, fault.kind) == ("broker", "kill")]
-    unnoticed = sum(fault.failing_during != ["mqtt"] for fault in kills)
+    dead = kills + [fault for fault in done if fault.target == "webhook"]
+    unnoticed = sum(fault.failing_during != [OUTPUTS[fault.target]] for fault in dead)
     needless = sum(
-        bool(fault.failing_after or (fault.failing_during and fault.target != "broker"))
+        bool(fault.failing_after or (fault.failing_during and fault.target not in OUTPUTS))
         for fault in done
     )
     clones = sum("another edgecount" in line for line in log)
     return [
-        (f"/health missed {unnoticed} of {len(kills)} dead brokers", unnoticed == 0),
+        (f"/health missed {unnoticed} of {len(dead)} dead brokers and webhooks", unnoticed == 0),
         (f"{needless} times /health blamed an output that worked", needless == 0),
         (f"{clones} times it took itself for another device", clones == 0),
         (f"lost readings: {lost}", set(lost) == {"mqtt"} if kills else set(lost) <= {"mqtt"}),

@@ -61,7 +61,7 @@ class CameraSettings(SourceSettings, frozen=True, kw_only=True):
             return None
         return (
             f"lines need {_LEAST_RATE_FOR_LINES} counts a second, and this camera has "
-            f"`rate = {self.rate:g}`; raise that, or leave it out"
+            f"rate = {self.rate:g}: raise that, or leave it out"
         )
 
 

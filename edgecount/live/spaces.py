@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 from functools import partial
 
 from edgecount.analytics.alerts import AlertState
@@ -95,6 +96,7 @@ class Space:
         self._events: list[Event] = []
         self._clock_check = ClockCheck()
         self._latest_clock = -math.inf
+        self._announced_day: tuple[float, float] | None = None
 
     @property
     def is_recording(self) -> bool:
@@ -168,10 +170,24 @@ class Space:
             self._live = self._resumed(self._ledger.occupancy(self._key), clock)
         self._clock_check.doubt(unix_time, clock)
         self._live.advance(clock, unix_time if self._clock_check.is_plausible else None)
+        if self._live.now.day != self._announced_day:
+            self._announce(self._live.now)
         if change:
             self._live.apply(clock, change)
         self._ledger.set_occupancy(self._key, self._live.now)
         return self._live
+
+    def _announce(self, occupancy: Occupancy) -> None:
+        """The time of the next reset shows a wrong time zone at once."""
+        self._announced_day = occupancy.day
+        last = occupancy.last_day
+        if last:
+            words = "%s: the last day ended with %d in, %d out and an imbalance of %+d"
+            _log.info(words, self.name, last.entered, last.left, last.imbalance)
+        schedule = self.plan.settings.schedule
+        if occupancy.day and schedule.reset:
+            due = datetime.fromtimestamp(occupancy.day[1], timezone.utc).astimezone(schedule.zone)
+            _log.info("%s: the next reset is on %s", self.name, f"{due:%Y-%m-%d at %H:%M %Z}")
 
     def _resumed(self, stored: Occupancy | None, clock: float) -> LiveOccupancy:
         live = LiveOccupancy(stored or Occupancy(), self.plan.settings.schedule, clock)
@@ -189,10 +205,6 @@ class Space:
         occupancy = stored if stored and stored.day == counted.day else counted
         before = self.latest.occupancy.day if self.latest else None
         is_new_day = bool(before and occupancy.day and occupancy.day[0] >= before[1])
-        if is_new_day and occupancy.last_day:
-            last = occupancy.last_day
-            words = "%s: a day has ended with %d in, %d out and an imbalance of %+d"
-            _log.info(words, self.name, last.entered, last.left, last.imbalance)
         is_known = is_corrected or (is_new_day and self.plan.settings.reset is not None)
         return self._read(occupancy, self._clocks()[1], is_known=is_known)
 

@@ -11,6 +11,7 @@ from edgecount.live.open_site import OpenSite
 from edgecount.live.outputs.base import Output
 from edgecount.live.outputs.fault_log import log_losses, logging_faults
 from edgecount.live.outputs.lines import StreamOutput
+from edgecount.live.outputs.webhook import Webhook
 from edgecount.live.reload import Reloader
 from edgecount.live.removed import removed_parts
 from edgecount.live.site import Site
@@ -46,6 +47,8 @@ class Watch:
         self._web = ExitStack()
         self._others: tuple[Output, ...] = ()
         self._outputs: list[Output] = []
+        self._leaving: list[Output] = []
+        """Webhooks that a reload has removed. They finish on their own, while counting goes on."""
         self._has_lost = False
 
     @property
@@ -55,6 +58,10 @@ class Watch:
     @property
     def backends(self) -> dict[str, Backend]:
         return {name: scheduler.backend for name, scheduler in self._present.schedulers.items()}
+
+    @property
+    def _all_outputs(self) -> list[Output]:
+        return [*self._outputs, *self._leaving]
 
     def reload(self, read: Callable[[], Site]) -> None:
         """Change to the site that `read` gives, if all of it works. For a signal handler."""
@@ -67,7 +74,7 @@ class Watch:
         with ExitStack() as running:
             running.enter_context(self._web)
             self._serve(self.site.web)
-            running.enter_context(logging_faults(lambda: self._outputs))
+            running.enter_context(logging_faults(lambda: self._all_outputs))
             for output in others:
                 output.start()
             self._start(None)
@@ -78,7 +85,7 @@ class Watch:
                 self._next = None
             systemd.notify("STOPPING=1")
         files = [camera for camera in self._present.cameras if not camera.is_live]
-        has_lost = any(output.dropped or output.fault for output in self._outputs)
+        has_lost = any(output.dropped or output.fault for output in self._all_outputs)
         return not (has_lost or self._has_lost or any(file.error for file in files))
 
     def close(self) -> bool:
@@ -141,7 +148,14 @@ class Watch:
                 return
         for camera in set(old.cameras) - set(new.cameras):
             camera.stop()
-        gone = old.retire(new)
+        gone = []
+        for output in old.retire(new):
+            if isinstance(output, Webhook):
+                output.name += " (removed)"
+                output.finish()
+                self._leaving.append(output)
+            else:
+                gone.append(output)
         self._flush(gone)
         log_losses(gone)
         self._has_lost |= any(output.dropped for output in gone)
@@ -183,7 +197,7 @@ class Watch:
         if self._loop:
             self._loop.has_reported(_JOIN_S)
         is_patient = not any(camera.is_live for camera in self._present.cameras)
-        self._flush(self._outputs, lambda: is_patient and not should_stop())
+        self._flush(self._all_outputs, lambda: is_patient and not should_stop())
 
     def _flush(self, outputs: list[Output], has_time: Callable[[], bool] = lambda: False) -> None:
         """At the end of files this takes as long as it takes; otherwise it is in a hurry."""

@@ -21,6 +21,9 @@ _MOST_TILES = 256
 _BYTES_PER_PIXEL = 20
 # Pillow knows many more, of which one starts Ghostscript, and one decodes as soon as it is opened.
 _FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
+# It may stand in a data URL, a form or JSON. Wrapped lines have 60 characters or more.
+_BASE64 = re.compile(rb'(^|[",=])[A-Za-z0-9+/_%\\-]{60}')
+_TEXT_BYTES = 512
 
 
 class TooLargeError(PictureError):
@@ -48,6 +51,10 @@ def admitted_pixels(counter: Counter, contents: bytes) -> int:
         for either_way_up in (size, size[::-1]):
             check_tile_count(counter.predictor.pipeline, either_way_up, _MOST_TILES)
     except UndecodableError:
+        if _BASE64.search(contents[:_TEXT_BYTES]) and contents[:_TEXT_BYTES].isascii():
+            raise UndecodableError(
+                "the picture is base64 text; send its own bytes, as with curl --data-binary @FILE"
+            ) from None
         # This decoder takes its memory before it tells the size.
         if contents[8:12] == b"WEBP":
             check_memory_for(MOST_PIXELS)

@@ -1,22 +1,24 @@
 """The live page in Chromium, at a desktop's and at a phone's width."""
 
 import csv
+import json
 import os
 import re
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import pytest
-import tomli
 from playwright.sync_api import expect
 
 from edgecount.live.history.database import HEAT_SHAPE, Bucket, Database, Heat, Series
 from edgecount.live.site_file import read_site
 from harness.clips import BLACK, write_site
-from harness.services import HOST, Watcher, eventually, free_port
+from harness.services import HOST, Watcher, fetch, free_port
 from harness.walkers import DOOR, frame_of
+from harness.web_cameras import web_server
 
 pytestmark = [pytest.mark.needs("chromium"), pytest.mark.usefixtures("own_cache")]
 
@@ -28,32 +30,55 @@ ZONES = [
     {"name": "1", "polygon": [[0.6, 0.2], [1, 0.2], [1, 0.9], [0.6, 0.9]]},
     {"name": "zone 1", "polygon": [[0.42, 0.7], [0.58, 0.7], [0.58, 1]]},
 ]
+DESKTOP = {"width": 1920, "height": 1000}
+PHONE = {"width": 390, "height": 760}
+LANDSCAPE = {"width": 760, "height": 390}
 
 
-@pytest.fixture(params=[(1920, 1000), (390, 760)], ids=["desktop", "phone"])
-def screen(request, page, mjpeg):
-    """Returns a function that saves a screenshot, if EDGECOUNT_SCREENSHOTS names a folder."""
-    page.set_viewport_size(dict(zip(("width", "height"), request.param, strict=True)))
+@pytest.fixture(autouse=True)
+def at_noon():
+    """The test, `watch` and the browser are in a time zone where no day is about to end."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", f"Etc/GMT{time.gmtime().tm_hour - 12:+d}")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.fixture
+def screen(page, mjpeg):
+    """Returns a function that checks that the page fits both widths.
+
+    It saves screenshots, if EDGECOUNT_SCREENSHOTS names a folder.
+    """
+    page.set_viewport_size(DESKTOP)
     mjpeg.picture = frame_of(PEOPLE)
 
-    def shoot(name):
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        if folder := os.environ.get("EDGECOUNT_SCREENSHOTS"):
-            page.screenshot(path=Path(folder) / f"{name}-{request.param[0]}.png")
+    def shoot(name, sizes=(DESKTOP, PHONE)):
+        before = page.viewport_size
+        for size in sizes:
+            page.set_viewport_size(size)
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            if folder := os.environ.get("EDGECOUNT_SCREENSHOTS"):
+                path = Path(folder) / f"{name}-{size['width']}.png"
+                page.screenshot(path=path, full_page=not page.locator("dialog").is_visible())
+        page.set_viewport_size(before)
 
     return shoot
 
 
 def test_alerts_zones_ages_and_outages(page, screen, mjpeg, tmp_path):
-    port, plain = free_port(), {"source": mjpeg.url, "rate": 2}
-    low = [{"name": "low stock", "below": 9, "hold": 0}]
+    port = free_port()
+    plain = {"source": mjpeg.url, "rate": 2}
+    names = ("low stock", "nearly sold out of everything", "order more from the warehouse")
+    low = [{"name": name, "below": 9, "hold": 0} for name in names]
     cameras = [plain | {"name": NAME, "zones": ZONES}, plain | {"name": "shelf", "alerts": low}]
-    with Watcher(
-        "--config", write_site(tmp_path, "people", cameras, web={"port": port})
-    ) as watcher:
-        zones = watcher.next_line(camera=NAME, status="ok")["zones"]
+    site = write_site(tmp_path, "people", cameras, web={"port": port})
+    first = page.locator(".panel").first
+    header = page.locator("header")
+    with Watcher("--config", site) as watcher:
+        zones = watcher.next_line(30, camera=NAME, status="ok")["zones"]
         page.goto(f"http://{HOST}:{port}/")
-        first, width = page.locator(".panel").first, page.viewport_size["width"]
         expect(first.locator("h2")).to_have_text(NAME)
         expect(page).to_have_title(re.compile(r"ALERT: low stock \(shelf\)"))
         expect(first.locator(".class")).to_have_text("people in all zones together")
@@ -64,155 +89,267 @@ def test_alerts_zones_ages_and_outages(page, screen, mjpeg, tmp_path):
         expect(first.locator(".age")).to_have_text(re.compile(r"^[0-2] s ago$"))
         expect(first.locator(".dots")).to_have_attribute("d", re.compile(r"^(M[^M]+){3}$"))
         expect(first.locator(".dots")).to_have_css("stroke-width", "9px")
-        box = first.locator(".picture").bounding_box()
-        assert box["width"] > min(0.85 * width, 850)
+        expect(first.locator(".readout")).to_contain_text(": people ")
         screen("counting")
-        page.mouse.wheel(0, 2000)
-        expect(page.locator("header").get_by_text("low stock (shelf)")).to_be_in_viewport()
-        page.mouse.wheel(0, -2000)
+        for size in (DESKTOP, PHONE):
+            page.set_viewport_size(size)
+            box = first.locator(".picture").bounding_box()
+            assert box["width"] > min(0.85 * size["width"], 850)
+            assert header.bounding_box()["height"] < 0.1 * size["height"]
+            page.evaluate("scrollTo(0, 2000)")
+            expect(header.get_by_text("low stock (shelf)")).to_be_in_viewport()
+            page.evaluate("scrollTo(0, 0)")
+        page.get_by_role("button", name="2 more").click()
+        expect(header.get_by_text(names[2])).to_be_in_viewport()
+        page.get_by_role("button", name="Fewer").click()
 
         page.route("**/view/*", lambda route: route.abort())
         expect(first.locator(".reason")).to_contain_text("no new picture for", timeout=9000)
         expect(first.locator(".status")).to_have_text("ok")
         assert first.locator(".picture").bounding_box() == box
-        screen("stuck")
         page.unroute("**/view/*")
         expect(first.locator(".reason")).to_be_hidden()
 
         mjpeg.picture = BLACK
         expect(first.locator(".reason")).to_have_text("the picture is blank")
         expect(first.locator("img")).to_be_hidden()
-        expect(page.locator("header")).to_contain_text("shelf is unavailable")
-        expect(first.locator(".until")).to_have_text("now")
+        expect(header).to_contain_text("shelf is unavailable")
+        expect(first.locator(".figures")).to_be_hidden()
         watcher.terminate()
         expect(page).to_have_title(re.compile("edgecount does not answer"), timeout=8000)
-        expect(first.locator(".until")).to_contain_text("stopped at")
+        expect(first.locator(".figures")).to_contain_text("stopped at")
         expect(first.locator(".age")).to_contain_text("last count")
         expect(first.locator(".count")).to_have_text("\N{EN DASH}")
         screen("stopped")
 
 
-def test_what_is_drawn_stays_and_starts_watch(page, screen, mjpeg, tmp_path):
-    port, site = free_port(), tmp_path / "site.toml"
+def test_what_is_drawn_stays_and_is_pasted_to_its_own_camera(page, screen, mjpeg, tmp_path):
+    port = free_port()
+    site = tmp_path / "site.toml"
     site.write_text(
-        f'web.port = {port}\nbundles.a.path = "people"\n[[cameras]]\nname = "a"\nrate = 2\n'
+        f'web.port = {port}\nbundles.a.path = "people"\n[[cameras]]\nname = "a"\nrate = 1\n'
         f'source = "{mjpeg.url}"\n[[cameras.zones]]\n'
         f'name = "zone 1"\npolygon = {ZONES[2]["polygon"]}\n'
+        f'[[cameras]]\nname = "b"\nrate = 1\nsource = "{mjpeg.url}"\n'
+        '[[cameras.lines]]\nname = "door"\npoints = [[0.5, 0], [0.5, 1]]\ninside = [1, 0.5]'
     )
-    editor, text = page.locator("dialog"), page.get_by_label("The new shapes as TOML")
+    deleted = {"camera": "a", "class": "people", "line": "line 1", "in": 70, "out": 60}
+    (tmp_path / "site.totals.json").write_text(json.dumps({"format": 1, "totals": [deleted]}))
+    editor = page.locator("dialog")
+    text = page.get_by_label("The new shapes as TOML")
+    names = editor.get_by_label("Name")
 
     def draw(kind, *places):
         editor.get_by_role("button", name=kind, exact=True).click()
         expect(editor.locator(".picture")).to_be_in_viewport(ratio=0.99)
         box = editor.locator(".picture").bounding_box()
+        assert box["width"] > 0.55 * page.viewport_size["width"]
         for x, y in places:
             page.mouse.click(box["x"] + x * box["width"], box["y"] + y * box["height"])
 
     with Watcher("--config", site) as watcher:
-        watcher.next_line(status="ok")
+        watcher.next_line(30, camera="a", status="ok")
+        assert any("b: lines need 5 counts a second" in line for line in watcher.log)
         page.goto(f"http://{HOST}:{port}/")
-        page.get_by_role("button", name="Draw").click()
+        expect(page.locator(".too-slow").last).to_contain_text("rate = 1")
+        page.get_by_role("button", name="Draw").first.click()
         draw("Zone", (0.1, 0.1), (0.4, 0.4), (0.4, 0.1), (0.1, 0.4), (0.1, 0.1))
         expect(editor.get_by_role("alert")).to_contain_text("crosses itself")
         expect(text).to_have_value("")
         editor.get_by_role("button", name="Remove").click()
+        page.set_viewport_size(PHONE)
         # The last click lies just past the first corner.
         draw("Zone", (0.005, 0.25), (0.4, 0.25), (0.4, 0.75), (0.012, 0.243))
         draw("Zone", (0.6, 0.1), (0.9, 0.1), (0.9, 0.5))
+        page.set_viewport_size(LANDSCAPE)
         draw("Line", (0.5, 0.005), (0.5, 0.6), (0.8, 0.5))
-        editor.get_by_label("Name").first.fill("zone 1")
-        expect(text).to_have_value(re.compile("replaces = true"))
-        editor.get_by_label("Name").first.fill(NAME)
+        expect(editor.get_by_role("status")).to_contain_text("Crossings will be missed")
+        expect(names.last).to_have_value("line 2")
+        names.last.fill("line 1")
+        expect(editor.get_by_role("status")).to_contain_text("goes on with the stored numbers")
+        names.first.fill("zone 3")
+        expect(editor.get_by_role("alert")).to_contain_text("two zones are named 'zone 3'")
+        names.first.fill("zone 1")
+        expect(editor.get_by_role("status")).to_contain_text("'zone 1' replaces the zone")
+        names.nth(1).fill(NAME)
         draw("Mask", (0.7, 0.7), (0.9, 0.7), (0.9, 0.9))
         editor.get_by_role("button", name="Done").click()
         expect(page.locator(".panel .new")).to_have_count(4)
         page.reload()
-        page.get_by_role("button", name="Draw").click()
+        page.get_by_role("button", name="Draw").first.click()
         editor.get_by_role("button", name="Copy").click()
-        screen("drawing")
+        screen("drawing", (DESKTOP, PHONE, LANDSCAPE))
         copied = page.evaluate("navigator.clipboard.readText()")
+    before = read_site(site).cameras
     site.write_text(site.read_text() + copied)
-    (camera,) = read_site(site).cameras
-    assert [zone.name for zone in camera.zones] == ["zone 1", NAME, "zone 3"] and len(
-        camera.masks
-    ) == 1
+    camera, last = read_site(site).cameras
+    assert last == before[1]
+    assert ([zone.name for zone in camera.zones], len(camera.masks)) == (["zone 1", NAME], 1)
     np.testing.assert_allclose(
-        camera.zones[1].polygon, [[0, 0.25], [0.4, 0.25], [0.4, 0.75]], atol=0.006
+        camera.zones[0].polygon, [[0, 0.25], [0.4, 0.25], [0.4, 0.75]], atol=0.006
     )
-    (line,) = tomli.loads(copied)["cameras"]["lines"]
+    (line,) = camera.lines
     np.testing.assert_allclose(
-        [*line["points"], line["inside"]], [[0.5, 0], [0.5, 0.6], [0.8, 0.5]], atol=0.006
+        [*line.points, line.inside], [[0.5, 0], [0.5, 0.6], [0.8, 0.5]], atol=0.006
     )
 
 
-def write_yesterday(path):
-    """From 8 to 20 o'clock, with an outage at noon."""
-    today = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
-    start, count = int(today) - 86_400, Series("hall", "people", "count")
+def write_history(path):
+    """Yesterday from 8 to 20 o'clock, with an outage at noon and a rush at 15 o'clock.
+
+    A week ago, one came each minute, and so they did for a while this morning.
+    In the five minutes before now, 31 were in view.
+    """
+    now = datetime.now()
+    today = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    count = Series("hall", "people", "count")
+    entries = Series("hall", "people", "in", "door")
     minutes = {}
+
+    def at(days, minute):
+        return int((today + timedelta(days=days, minutes=minute)).timestamp())
+
     for minute in (*range(8 * 60, 12 * 60), *range(14 * 60, 20 * 60)):
-        mean, when = 10 + 5 * (minute // 60 % 2), start + 60 * minute
-        minutes[count, when] = Bucket(60 * mean, mean + 7, 60)
-        minutes[Series("hall", "people", "in", "door"), when] = Bucket(2, 0, 60)
+        mean = 10 + 5 * (minute // 60 % 2)
+        is_rush = minute // 60 == 15
+        minutes[count, at(-1, minute)] = Bucket(60 * mean, mean + 7, 60)
+        minutes[entries, at(-1, minute)] = Bucket(2 + is_rush, 0, 60, doubtful=is_rush)
+        minutes[Series("", "people", "space", NAME), at(-1, minute)] = Bucket(240, 6, 60)
+    for minute in range(24 * 60):
+        minutes[entries, at(-7, minute)] = Bucket(1, 0, 60)
+    for minute in range(9 * 60, 10 * 60 + 30):
+        minutes[entries, at(0, minute)] = Bucket(1, 0, 60)
+    for minute in range(-5, 0):
+        minutes[count, at(0, 60 * now.hour + now.minute + minute)] = Bucket(60 * 31, 31, 60)
     y, x = np.indices(HEAT_SHAPE)
-    database = Database(path, 400, 100)
     heat = Heat(1, np.exp(-((x - 8) ** 2 + (y - 9) ** 2) / 20).astype(np.float32))
-    database.add(minutes, {(count, start // 3600 * 3600 + 36_000): heat})
+    Database(path, 400, 100).add(minutes, {(count, at(-1, 600) // 3600 * 3600): heat})
+    return f"{today - timedelta(1):%Y-%m-%d}"
 
 
-def test_yesterday(page, screen, mjpeg, tmp_path):
-    write_yesterday(tmp_path / "history.db")
-    port, camera = free_port(), {"name": "hall", "source": mjpeg.url, "rate": 4, "lines": [DOOR]}
+def test_a_shop_today_and_yesterday(page, screen, mjpeg, tmp_path):
+    yesterday = write_history(tmp_path / "history.db")
+    occupancy = {"inside": 12, "today": {"in": 90, "out": 78}, "last_day": {"imbalance": 3}}
+    stored = {"space": NAME, "class": "people", "occupancy": occupancy}
+    totals = {"format": 1, "totals": [], "spaces": [stored]}
+    (tmp_path / "site.totals.json").write_text(json.dumps(totals))
+    port = free_port()
     site = write_site(
-        tmp_path, "people", [camera], web={"port": port}, outputs={"history": "history.db"}
+        tmp_path,
+        "people",
+        [{"name": "hall", "source": mjpeg.url, "rate": 5, "lines": [DOOR]}],
+        spaces=[
+            {
+                "name": NAME,
+                "lines": ["hall/door"],
+                "alerts": [{"name": "full", "above": 40, "hold": 0}],
+            }
+        ],
+        web={"port": port},
+        outputs={"history": "history.db"},
     )
-    figures = page.locator(".figures")
+    card = page.locator(".card")
+    panel = page.locator(".panel")
+
+    def download():
+        with page.expect_download() as downloading:
+            panel.get_by_role("button", name="Download").click()
+        file = downloading.value
+        return file.suggested_filename, list(csv.DictReader(file.path().read_text().splitlines()))
+
     with Watcher("--config", site) as watcher:
-        watcher.next_line(status="ok")
+        watcher.next_line(30, status="ok")
         page.goto(f"http://{HOST}:{port}/")
-        expect(page.locator(".details")).to_contain_text("door: 0 in, 0 out")
-        page.get_by_role("button", name="Day").click()
-        page.get_by_label("Earlier").click()
-        expect(figures).to_have_text("mean 12.5, peak 22; 42% of the time counted")
-        assert page.locator(".means").get_attribute("d").count("M") == 2
-        page.get_by_label("Heat map").check()
-        expect(page.locator(".heat")).to_be_visible()
-        page.get_by_text("Download as CSV").click()
-        screen("yesterday")
-        with page.expect_download() as download:
-            page.get_by_role("link", name="Download").click()
-        rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
+        expect(card.locator("h2")).to_have_text(NAME)
+        expect(card.locator(".inside")).to_have_text("12")
+        expect(card.locator(".visitors")).to_have_text("90")
+        expect(card.locator(".before")).to_have_text(re.compile(r"^\d+ last \w+ by this time$"))
+        last_week = int(card.locator(".before").inner_text().split()[0])
+        assert last_week == pytest.approx(60 * datetime.now().hour + datetime.now().minute, abs=2)
+        expect(card.locator(".change")).to_have_text(re.compile("^\N{MINUS SIGN}8[78]%$"))
+        card.locator(".visitors-chart .chart").press("ArrowRight")
+        at_ten = re.compile(r"^10:00.*: today 30.*, last \w+ 60$")
+        expect(card.locator(".visitors-chart .readout")).to_have_text(at_ten)
+        expect(panel.locator(".details")).to_contain_text("door: 0 in, 0 out")
+        expect(panel.locator(".readout")).to_have_text(re.compile("Highest: .*: people 31$"))
+        screen("shop")
+
+        page.set_viewport_size(PHONE)
+        for number in (".inside", ".visitors", ".change"):
+            expect(card.locator(number)).to_be_in_viewport()
+        card.get_by_role("button", name="Correct").click()
+        card.get_by_label("Really inside now").fill("41")
+        screen("correcting", [PHONE])
+        card.get_by_role("button", name="Set").click()
+        expect(card.locator(".inside")).to_have_text("41")
+        expect(card.locator(".balance")).to_contain_text("imbalance \N{MINUS SIGN}29. Last day")
+        expect(page).to_have_title(re.compile("ALERT: full"))
+        card.get_by_label("Earlier").click()
+        expect(card.locator(".figures")).to_contain_text("mean 4, peak 6")
+
+        panel.get_by_role("button", name="Day").click()
+        panel.get_by_label("Earlier").click()
+        expect(panel.locator(".figures")).to_have_text(
+            "mean 12.5, peak 22; 42% of the time counted"
+        )
+        assert panel.locator("path.means").get_attribute("d").count("M") == 2
+        expect(panel.locator(".legend li")).to_have_text(["mean", "peak", "not counted"])
+        expect(panel.locator("text.value")).to_have_text(["0", "10", "20", "30"])
+        expect(panel.locator("text.time")).to_contain_text(["6:00", "12:00"])
+        panel.get_by_label("Heat map").check()
+        expect(panel.locator(".heat")).to_be_visible()
+        panel.get_by_text("Download as CSV").click()
+        name, rows = download()
+        assert name == f"hall_{yesterday}_by-hour.csv"
         assert [row["mean"] for row in rows[11:15]] == ["15.0", "", "", "10.0"]
-        page.get_by_role("button", name="Week").click()
-        page.get_by_label("What to chart").select_option(label="door: in")
-        expect(figures).to_contain_text("1200 in")
+        screen("yesterday")
+
+        page.set_viewport_size(DESKTOP)
+        panel.get_by_label("What to chart").select_option(label="door: in")
+        busiest = re.compile(r"Highest: (3|15):00.*: in 180 \(doubtful\)")
+        expect(panel.locator(".readout")).to_have_text(busiest)
+        panel.locator(".chart").press("ArrowLeft")
+        panel.get_by_role("button", name="Hour").click()
+        expect(panel.locator(".figures")).to_have_text("120 in; 100% of the time counted")
+        name, rows = download()
+        assert name == f"hall_{yesterday}T1400_to_{yesterday}T1500_by-minute.csv"
+        assert [row["crossings"] for row in rows if row["kind"] == "in"] == ["2"] * 60
+        for start, cause in (
+            ("2020-01-01T00:00", "at most 34 days"),
+            ("2999-01-01T00:00", "must end after"),
+        ):
+            panel.get_by_label("From").fill(start)
+            panel.get_by_role("button", name="Download").click()
+            expect(panel.get_by_role("alert")).to_contain_text(cause)
+        panel.get_by_role("button", name="Week").click()
+        expect(panel.locator(".figures")).to_contain_text("1350 in")
         screen("week")
 
-        def has_the_present_hour():
-            page.get_by_role("button", name="Hour").click()
-            time.sleep(0.2)
-            return "0 in" in figures.inner_text()
 
-        eventually(has_the_present_hour)
+def test_two_instances_keep_their_own_logins_and_one_may_be_embedded(page, screen, mjpeg, tmp_path):
+    ports = {"a": free_port(), "b": free_port()}
 
-
-def test_two_instances_keep_their_own_logins(page, screen, mjpeg, tmp_path):
-    def instance(name, port, token):
+    def instance(name, **web):
         (tmp_path / name).mkdir(exist_ok=True)
-        camera, web = {"name": name, "source": mjpeg.url, "rate": 1}, {"port": port, "token": token}
+        camera = {"name": name, "source": mjpeg.url, "rate": 1}
+        web |= {"port": ports[name], "token": TOKEN + name}
         return Watcher("--config", write_site(tmp_path / name, "people", [camera], web=web))
 
     def log_in(token):
         page.get_by_label("Token").fill(token)
         page.get_by_role("button", name="Open").click()
 
-    ports = {"a": free_port(), "b": free_port()}
-    with (
-        instance("a", ports["a"], TOKEN + "a") as first,
-        instance("b", ports["b"], TOKEN + "b") as second,
-    ):
-        for name, watcher in (("a", first), ("b", second)):
-            watcher.next_line(status="ok")
+    def dashboard(request):
+        addresses = (f"embedded#{quote(TOKEN)}a", "embedded#wrong")
+        frames = [
+            f'<iframe src="http://{HOST}:{ports["a"]}/{each}"></iframe>' for each in addresses
+        ]
+        request.begin({"Content-Type": "text/html"})
+        request.wfile.write("".join(frames).encode())
+
+    with web_server(dashboard) as origin, instance("a", embed_in=[origin]) as a, instance("b") as b:
+        for name, watcher in (("a", a), ("b", b)):
+            watcher.next_line(30, status="ok")
             page.goto(f"http://{HOST}:{ports[name]}/")
             log_in(TOKEN)
             expect(page.get_by_role("alert")).to_have_text("That is not the token.")
@@ -223,3 +360,9 @@ def test_two_instances_keep_their_own_logins(page, screen, mjpeg, tmp_path):
         expect(page.locator("h2")).to_have_text("a")
         page.context.clear_cookies()
         expect(page.get_by_label("Token")).to_be_visible()
+
+        page.goto(origin)
+        frames = page.locator("iframe")
+        expect(frames.first.content_frame.locator("h2")).to_have_text("a")
+        expect(frames.last.content_frame.locator("#summary")).to_have_text("the token is refused")
+        assert fetch(ports["b"], "/embedded")[0] == fetch(ports["a"], "/state")[0] == 401

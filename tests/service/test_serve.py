@@ -1,6 +1,8 @@
+import base64
 import gc
 import io
 import json
+import re
 import resource
 import threading
 import tracemalloc
@@ -113,6 +115,12 @@ def test_what_is_wrong_gets_a_short_reason_and_no_count(served, small):
         (400, "one of: people, small", {"body": JPEG, "query": "?bundle=../small"}),
         (415, "not a picture", {"body": b"http://127.0.0.1/a.jpg"}),
         (415, "truncated", {"body": JPEG[:2000]}),
+        (415, "base64", {"body": base64.encodebytes(JPEG)}),
+        (
+            415,
+            "base64",
+            {"body": b'{"image": "data:image/jpeg;base64,%s"}' % base64.b64encode(JPEG)},
+        ),
         *((415, "in a format", {"body": encoded(SCENE, kind)}) for kind in ("EPS", "ICO")),
         (413, "9000x9000 pixels", {"body": bomb}),
         (
@@ -256,6 +264,14 @@ def test_two_bundles_cannot_share_a_name(edgecount):
     edgecount("serve", "people", "people").assert_refused("two bundles", status=2)
 
 
+def drop(page, files=(), items=()):
+    """As from outside the browser."""
+    data = {"files": list(map(str, files)), "items": list(items), "dragOperationsMask": 1}
+    browser = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        browser.send("Input.dispatchDragEvent", {"type": kind, "x": 30, "y": 30, "data": data})
+
+
 @pytest.mark.needs("chromium")
 def test_the_page_draws_a_photo_behind_a_token(page, photo, tmp_path, monkeypatch):
     monkeypatch.setenv("EDGECOUNT_TOKEN", token := "a token of some length")
@@ -279,3 +295,18 @@ def test_the_page_draws_a_photo_behind_a_token(page, photo, tmp_path, monkeypatc
         page.locator("input").set_input_files(tmp_path / "notes.jpg")
         expect(page.get_by_role("alert")).to_contain_text("not a picture")
         expect(page.locator("img")).to_be_hidden()
+
+        page.set_viewport_size({"width": 390, "height": 760})
+        drop(page, files=[photo])
+        expect(page.get_by_role("status")).to_have_text(f"people: {round(count, 1):g}")
+        expect(page.locator("input")).to_have_value(re.compile(re.escape(photo.name)))
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        drop(page, items=[{"mimeType": "text/uri-list", "data": f"http://{HOST}/a.jpg"}])
+        expect(page.get_by_role("alert")).to_contain_text("That is a link")
+        expect(page.get_by_role("status")).to_be_empty()
+        expect(page.locator("input")).to_have_value("")
+        drop(page, files=[tmp_path])
+        expect(page.get_by_role("alert")).to_contain_text("is a folder")
+        (tmp_path / "huge.jpg").write_bytes(bytes(40 << 20))
+        drop(page, files=[tmp_path / "huge.jpg"])
+        expect(page.get_by_role("alert")).to_contain_text("is too large")

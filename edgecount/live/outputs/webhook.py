@@ -53,7 +53,8 @@ class Webhook(EventOutput):
         super().__init__()
         self._patience = patience or Patience()
         self._obstacle: str | None = None
-        self._last_chance = math.inf
+        self._finished_at = math.inf
+        self._is_abandoned = False
         self._hurry = threading.Event()
         self._headers = {
             "Content-Type": "application/json",
@@ -82,12 +83,12 @@ class Webhook(EventOutput):
         return super().is_behind and not self.fault
 
     def finish(self) -> None:
-        self._last_chance = time.monotonic() + self._patience.at_the_end
+        self._finished_at = time.monotonic()
         self._hurry.set()
         super().finish()
 
     def abandon(self) -> None:
-        self._last_chance = -math.inf
+        self._is_abandoned = True
         super().abandon()
 
     def write(self, reading: Reading, view: View | None) -> None:
@@ -96,15 +97,19 @@ class Webhook(EventOutput):
         # The receiver may have had it although its answer was lost.
         headers = self._headers | {"Idempotency-Key": str(uuid.uuid4())}
         pause = self._patience.first_pause
+        started = time.monotonic()
         try:
             while why := self._attempt(body, headers):
-                if time.monotonic() >= self._last_chance:
+                time_left = (
+                    max(started, self._finished_at) + self._patience.at_the_end - time.monotonic()
+                )
+                if time_left <= 0 or self._is_abandoned:
                     self._lose_waiting(why)
                     raise OSError(why)
                 if time.monotonic() >= too_old_at:
                     raise OSError(why)
                 self._obstacle = why
-                self._hurry.wait(min(pause, self._last_chance - time.monotonic()))
+                self._hurry.wait(min(pause, time_left))
                 self._hurry.clear()
                 pause = min(2 * pause, self._patience.longest_pause)
         finally:

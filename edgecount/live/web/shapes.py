@@ -47,7 +47,7 @@ def checked_shapes(
     if settings.lines and "points" not in counter.pipeline.gives:
         raise SiteError("lines need points, and this camera's model gives none")
     if tables["lines"] and settings.why_too_slow:
-        notes.append(f"Crossings will be missed: {settings.why_too_slow}.")
+        notes.append(f"Crossings will be missed, since {settings.why_too_slow}.")
     return "".join(_table(kind, shape) for kind in SHAPES for shape in tables[kind]), notes
 
 

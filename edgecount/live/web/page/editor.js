@@ -1,6 +1,6 @@
 // Drawing zones, masks and lines. The server checks them as `watch` would, and writes their TOML.
 import { KINDS, dots, path, showOverlay } from "./overlay.js";
-import { ask, element, press } from "./parts.js";
+import { element, press, say, send, why } from "./parts.js";
 
 // A click this near an edge means the edge, which is otherwise hard to hit.
 const SNAP = 0.015;
@@ -17,14 +17,26 @@ const part = (selector) => dialog.querySelector(selector);
 const snapped = (share) => (share < SNAP ? 0 : share > 1 - SNAP ? 1 : Number(share.toFixed(3)));
 const storageKey = (site) => `edgecount-shapes-${site.camera}`;
 let [site, drawn, kind, corners, turn] = [null, null, "zones", [], 0];
+// The names that have stored numbers, for each kind.
+let storedNames = {};
+
+// In another site's frame a browser may refuse its storage. The shapes then last as long as the page.
+const storage = (() => {
+  try {
+    return localStorage;
+  } catch {
+    const items = new Map();
+    return { getItem: (key) => items.get(key) ?? null, setItem: (key, text) => items.set(key, text) };
+  }
+})();
 
 // The camera's shapes that are drawn in this browser, and not in the site yet.
 export function drawnFor(site) {
-  const kept = JSON.parse(localStorage.getItem(storageKey(site))) ?? {};
-  const outline = (shape) => String(shape.polygon ?? shape.points);
+  const kept = JSON.parse(storage.getItem(storageKey(site))) ?? {};
+  const outline = (shape) => String(shape.polygon ?? [shape.points, shape.inside]);
   const isNew = (kind) => (shape) => !site[kind].some((other) => outline(other) === outline(shape));
   const left = Object.fromEntries(KINDS.map((kind) => [kind, (kept[kind] ?? []).filter(isNew(kind))]));
-  if (KINDS.some((kind) => left[kind].length < kept[kind]?.length)) localStorage.setItem(storageKey(site), JSON.stringify(left));
+  if (KINDS.some((kind) => left[kind].length < kept[kind]?.length)) storage.setItem(storageKey(site), JSON.stringify(left));
   return left;
 }
 
@@ -40,7 +52,7 @@ export function openEditor(entry, picture) {
 function show() {
   showOverlay(part(".picture"), site, drawn, corners.length ? [path(`M${corners.join("L")}`, `${kind} new`), dots(corners, "corners")] : []);
   press(part(".kinds"), kind);
-  part(".hint").textContent = HINTS[kind];
+  part(".hint").textContent = HINTS[kind] + (kind !== "masks" && site[kind].length ? " To redraw one, give the new one its name." : "");
   part(".undo").disabled = !corners.length;
   part(".finish").disabled = kind === "lines" || corners.length < 3;
 }
@@ -67,24 +79,24 @@ function changed() {
 
 // No text is handed out that the server has not passed.
 async function check() {
-  const [own, body] = [++turn, JSON.stringify(drawn)];
-  localStorage.setItem(storageKey(site), body);
+  const own = ++turn;
+  storage.setItem(storageKey(site), JSON.stringify(drawn));
   show();
   part("textarea").value = "";
   Object.assign(part(".copy"), { disabled: true, textContent: "Copy" });
-  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body };
-  const { toml = "", problem = "" } = await ask(`shapes/${site.number}`, request).catch((error) => ({
-    problem: error instanceof RangeError ? error.message : "edgecount does not answer, so the shapes cannot be checked",
-  }));
+  const { toml = "", notes = [], stored_names: names, problem } = await send(`shapes/${site.number}`, drawn).catch((error) => ({ problem: why(error) }));
+  storedNames = names ?? storedNames;
   if (own !== turn) return;
-  Object.assign(part(".problem"), { textContent: problem, hidden: !problem });
+  say(part(".problem"), problem);
+  say(part(".notes"), notes.join("\n"));
   part("textarea").value = toml;
   part(".copy").disabled = !toml;
 }
 
 function finish() {
   if (corners.length < 3) return;
-  const taken = [...site[kind], ...drawn[kind]].map((shape) => shape.name);
+  // A deleted line's name would bring its totals along.
+  const taken = [...[...site[kind], ...drawn[kind]].map((shape) => shape.name), ...(storedNames[kind] ?? [])];
   let number = 1;
   while (taken.includes(`${kind.slice(0, -1)} ${number}`)) number++;
   const named = kind === "masks" ? {} : { name: `${kind.slice(0, -1)} ${number}` };

@@ -1,15 +1,10 @@
 // What is drawn over a picture. Places are shares of the frame, and strokes keep their size on screen.
-import { element } from "./parts.js";
+import { element, svgElement } from "./parts.js";
 
 export const KINDS = ["zones", "masks", "lines"];
 const ARROW = 0.06;
 
-export function path(steps, className) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", "path");
-  made.setAttribute("d", steps);
-  made.setAttribute("class", className);
-  return made;
-}
+export const path = (steps, className) => svgElement("path", { d: steps, class: className });
 
 export const dots = (places, className) => path(places.map((place) => `M${place}h0`).join(""), className);
 
