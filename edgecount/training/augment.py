@@ -53,19 +53,32 @@ def vary_light(random: Random, image: Image.Image) -> Image.Image:
 
 def poor_light(random: Random, image: Image.Image) -> Image.Image:
     """Dusk, a dim room or glare: another exposure and tint, a lifted black, and much noise."""
-    exposure = math.exp(random.uniform(math.log(0.14), math.log(1.6)))
+    exposure = math.exp(random.uniform(math.log(0.14), math.log(2.6)))
     gains = exposure * np.exp(random.normal(0, random.uniform(0, 0.25), (3, 1)))
     levels = np.linspace(0, 1, 256) ** math.exp(random.uniform(-0.3, 0.35))
     black = max(random.uniform(-0.1, 0.15), 0)
     table = (255 * (levels * gains + black)).clip(0, 255)
+    if exposure > 0.6 and random.random() < 0.4:
+        # Fog, or light that scatters in the lens.
+        veil = random.uniform(140, 255)
+        table = veil + random.uniform(0.35, 0.9) * (table - veil)
     image = image.point(table.astype(int).ravel().tolist())
+    if random.random() < 0.25:
+        # A long exposure smears whatever moves.
+        image = image.filter(ImageFilter.BoxBlur((random.uniform(0.5, 2.5), random.uniform(0, 1))))
     if random.random() < 0.4:
         return image
     pixels = np.asarray(image)
     start = int(random.integers(_NOISE_VALUES // 2))
     noise = np.resize(_noise()[start : start + pixels.size], pixels.shape)
     deviation = np.float32(random.uniform(1, 3 + 12 * min(exposure, 1)))
-    return Image.fromarray((pixels + deviation * noise).clip(0, 255).astype(np.uint8))
+    noisy = (pixels + deviation * noise).clip(0, 255).astype(np.uint8)
+    if random.random() < 0.3:
+        # Hot and dead pixels.
+        count = int(random.uniform(0, 0.05) * image.width * image.height)
+        rows, columns = random.integers(pixels.shape[:2], size=(count, 2)).T
+        noisy[rows, columns] = 255 * random.integers(2, size=(count, 1))
+    return Image.fromarray(noisy)
 
 
 @cache
@@ -82,7 +95,16 @@ def vary_look(
         image = vary_colour(random, image)
     if random.random() < soften:
         image = vary_sharpness(random, image)
-    return image.convert("L").convert("RGB") if random.random() < grey else image
+    return _night_mode(random, image) if random.random() < grey else image
+
+
+def _night_mode(random: Random, image: Image.Image) -> Image.Image:
+    """Grey. Half the time as in infrared light, where dark clothes and hair can be bright."""
+    if random.random() < 0.5:
+        return image.convert("L").convert("RGB")
+    levels = 255 * np.linspace(0, 1, 256) ** random.uniform(0.4, 1.1)
+    channel = image.getchannel(int(random.integers(3)))
+    return channel.point(levels.astype(int).tolist()).convert("RGB")
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from edgecount.runtime.families.thresholds import checked_threshold, with_thresh
 from edgecount.runtime.peaks import Map, object_peaks, packed_cells, summits
 from edgecount.runtime.results import Found
 
-USUAL_THRESHOLD = 0.35
+USUAL_THRESHOLD = 0.4
 
 # Scores this far from the threshold hardly bear on the count.
 _SOFTNESS = 0.15

@@ -49,6 +49,8 @@ class Augmentation:
     """A crowd that is shrunk further is a mere texture, which walls and shelves have too."""
     close_up: float = 0.0
     """Enlarge an object of the first source's foreground, and half the time set it on its own."""
+    close_up_turned: float = 0.0
+    """Turned to any angle, a head below a street's camera looks like one below a door's."""
     colour: float = 0.5
     soften: float = 0.1
     grey: float = 0.0
@@ -176,7 +178,8 @@ class CropSource:
         size = np.multiply(image.size, (scale * stretch, scale / stretch)).astype(int).clip(1)
         factors = size / image.size
         start = self._place(random, size, example.marks, factors, is_close_up)
-        angle = random.uniform(0, 2 * math.pi) if random.random() < source.turned else 0
+        turned = self._settings.close_up_turned if is_close_up else source.turned
+        angle = random.uniform(0, 2 * math.pi) if random.random() < turned else 0
         part, matrix = _window(random, image, size, start, side, angle)
         pixels = np.full((side, side, 3), PADDING_GREY, np.uint8)
         pixels[: part.height, : part.width] = np.asarray(self._settings.vary(random, part))

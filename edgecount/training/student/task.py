@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -10,14 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from edgecount.models.family import Weights
-from edgecount.models.student.network import Student, network_input, to_cells
-from edgecount.runtime.families.student import StudentPipeline
+from edgecount.models.student.network import Student, to_cells
 from edgecount.training.augment import Random
 from edgecount.training.precision import cpu_has_bfloat16
 from edgecount.training.student.crops import Crop, CropSource
 from edgecount.training.student.loss import outline_loss, student_loss, whole_count_loss
 from edgecount.training.student.material import Material
 from edgecount.training.student.recipes import StudentRecipe
+from edgecount.training.student.shortcuts import quick_input, take_shortcuts
 from edgecount.training.student.validation import validate
 from edgecount.training.task import ParameterGroup, Task, Validation
 
@@ -74,8 +73,7 @@ class StudentTask(Task):
         for layer in network.modules():
             if isinstance(layer, nn.BatchNorm2d) and recipe.is_long:
                 layer.momentum = _NORM_MOMENTUM
-            if isinstance(layer, nn.Conv2d) and layer.groups > 1:
-                _avoid_slow_gradients(layer)
+        take_shortcuts(network)
 
     def parameter_groups(self) -> list[ParameterGroup]:
         heads = {id(head.weight) for head in [*self.network.heads(), self.outlines] if head}
@@ -142,7 +140,7 @@ class StudentTask(Task):
     def _features(self, pictures: list[NDArray[np.uint8]], mosaic: int = 1) -> Tensor:
         tiles = _joined(torch.from_numpy(np.stack(pictures)).to(self.device), mosaic)
         with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bfloat16()):
-            edges = self.network.edges(network_input(tiles, StudentPipeline()))
+            edges = self.network.edges(quick_input(tiles))
             features = self.network.features(edges).float()
         return _parted(features.permute(0, 2, 3, 1), mosaic).permute(0, 3, 1, 2)
 
@@ -164,16 +162,3 @@ def _parted(mosaics: Tensor, side: int) -> Tensor:
     """The inverse of `_joined`."""
     grid = mosaics.unflatten(2, (side, -1)).unflatten(1, (side, -1))
     return grid.transpose(2, 3).flatten(0, 2)
-
-
-def _avoid_slow_gradients(depthwise: nn.Conv2d) -> None:
-    """On a CPU, the 5 x 5 kernels' take a fifth of a step; in bfloat16, the strided ones' more."""
-    if depthwise.kernel_size[0] > 3:
-        depthwise.requires_grad_(False)
-    if depthwise.stride[0] > 1:
-        depthwise.forward = partial(_in_fp32, depthwise)  # type: ignore[method-assign]
-
-
-def _in_fp32(layer: nn.Conv2d, x: Tensor) -> Tensor:
-    with torch.autocast("cpu", enabled=False):
-        return nn.Conv2d.forward(layer, x.float()).to(x.dtype)
