@@ -13,7 +13,7 @@ from edgecount.cli.options import (
     ReportFormat,
     check_plot_name,
 )
-from edgecount.cli.terminal import PROGRESS, notify, print_json, print_table, say
+from edgecount.cli.terminal import PROGRESS, notify, print_json, print_table, say, with_interval
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.drawing import format_count
@@ -21,7 +21,7 @@ from edgecount.text import split_list
 
 if TYPE_CHECKING:
     from edgecount.evaluation.accuracy import Evaluation
-    from edgecount.evaluation.errors import Errors, Interval
+    from edgecount.evaluation.errors import Errors
 
 _WORST_SHOWN = 10
 
@@ -119,14 +119,10 @@ def _print(evaluation: "Evaluation") -> None:
 
 
 def _cells(errors: "Errors") -> tuple[str, ...]:
-    def figure(form: str, value: float | None, interval: "Interval | None") -> str:
-        span = " ({} to {})".format(*map(form.format, interval)) if interval else ""
-        return "-" if value is None else form.format(value) + span
-
     return (
-        figure("{:.2f}", errors.mae, errors.mae_interval),
-        figure("{:.1f}%", errors.percent, errors.percent_interval),
-        figure("{:+.2f}", errors.bias, errors.bias_interval),
+        with_interval("{:.2f}", errors.mae, errors.mae_interval),
+        with_interval("{:.1f}%", errors.percent, errors.percent_interval),
+        with_interval("{:+.2f}", errors.bias, errors.bias_interval),
         f"{errors.within_tolerance:.0%}",
         *(f"{value:.2f}" for value in (errors.rmse, errors.mean_true, errors.mean_predicted)),
     )

@@ -53,6 +53,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
+def with_interval(form: str, value: float | None, interval: tuple[float, float] | None) -> str:
+    span = " ({} to {})".format(*map(form.format, interval)) if interval else ""
+    return "-" if value is None else form.format(value) + span
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # An unwritable log must not end the thread that logs. Rich exits on a closed pipe.

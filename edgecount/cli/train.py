@@ -1,11 +1,14 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from edgecount.cli.options import Backgrounds, Seed
-from edgecount.cli.terminal import PROGRESS, say
+from edgecount.cli.terminal import PROGRESS, print_table, say, with_interval
 from edgecount.runtime.errors import UsageError
+
+if TYPE_CHECKING:
+    from edgecount.training.student.worth import Worth
 
 
 def train(
@@ -40,14 +43,45 @@ def train(
     from edgecount.training import run
 
     options = run.TrainingOptions(preset, init, backgrounds, steps, batch, learning_rate, seed)
-    if history := run.train(family, data, output, options, PROGRESS):
-        if history.unvalidated_steps:
-            say(f"Validation after {history.best_step} steps: {history.best}")
-            say(f"Wrote {output}, after {history.unvalidated_steps} more steps on all pictures.")
-        else:
-            say(f"Wrote {output} from step {history.best_step}; validation {history.best}")
+    trained = run.train(family, data, output, options, PROGRESS)
+    if trained is None:
+        return
+    history = trained.history
+    if trained.worth:
+        say(f"Wrote {output}. On pictures that it has not learnt from:")
+        _print_worth(trained.worth)
+    else:
+        say(f"Wrote {output} from step {history.best_step}; validation {history.best}")
         if 0 in history.validations:
-            say(f"Before training: {(before := history.validations[0])}")
-            if history.best and history.best.score > before.score:
-                say("Careful: training made it worse there. Score both models on later frames.")
-        say(f"Loss plot: {run.plot_path(output)}")
+            say(f"Before training: {history.validations[0]}")
+    say(f"Loss plot: {run.plot_path(output)}")
+
+
+def _print_worth(rows: list["Worth"]) -> None:
+    from edgecount.training.student.worth import ENOUGH_PICTURES
+
+    has_several_sets = len({row.data_set for row in rows}) > 1
+    print_table(
+        ("class", "pictures", "mean true", "MAE", "MAE of the start", "beside the start"),
+        (
+            (
+                f"{row.class_name} in {row.data_set}" if has_several_sets else row.class_name,
+                str(row.errors.counts),
+                f"{row.errors.mean_true:.2f}",
+                with_interval("{:.2f}", row.errors.mae, row.errors.mae_interval),
+                with_interval("{:.2f}", row.start_error, None),
+                "-" if row.start_error is None else row.change or "cannot tell",
+            )
+            for row in rows
+        ),
+    )
+    if any(row.errors.mae_interval for row in rows):
+        say("In brackets: the 95% interval, for more pictures like these.")
+    if (fewest := min(row.errors.counts for row in rows)) < ENOUGH_PICTURES:
+        say(
+            f"Too few pictures to tell the error well: {fewest} held out, and it takes "
+            f"{ENOUGH_PICTURES}. Label more, or score the model on another day with `eval`."
+        )
+    for row in rows:
+        if not row.errors.mean_true:
+            say(f"No picture of these holds '{row.class_name}', so its misses are not known.")

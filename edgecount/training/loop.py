@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +35,6 @@ class History:
     validations: dict[int, Validation] = field(default_factory=dict)
     best_step: int = 0
     best_weights: Weights = field(default_factory=dict)
-    unvalidated_steps: int = 0
-    """After `best_step`, the weights were trained for this many on the validation pictures too."""
 
     @property
     def step(self) -> int:
@@ -47,19 +45,13 @@ class History:
         return self.validations[self.best_step] if self.best_weights else None
 
     def followed_by(self, later: "History") -> "History":
-        """With the later round's result. If that was not validated, the last figures stand."""
-        scored = {self.step + step: v for step, v in later.validations.items() if v.figures}
-        if later.best and not scored:
-            last = replace(self.validations[self.step], threshold=later.best.threshold)
-            validations = self.validations | {self.step: last}
-        else:
-            validations = self.validations | scored
+        """With the later round's result."""
+        validations = {self.step + step: each for step, each in later.validations.items()}
         return History(
             self.losses + later.losses,
-            validations,
-            self.step + later.best_step if scored else self.step,
+            self.validations | validations,
+            self.step + later.best_step,
             later.best_weights,
-            unvalidated_steps=0 if scored else later.step,
         )
 
     def summary(self) -> str:

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from edgecount.labels import fingerprints
 from edgecount.labels.samples import PEOPLE
-from edgecount.models.checkpoint import Description, load_checkpoint, save_checkpoint
+from edgecount.models.checkpoint import Checkpoint, Description, load_checkpoint, save_checkpoint
 from edgecount.models.student.network import Student
 from edgecount.runtime.errors import TrainingError, UsageError
 from edgecount.runtime.files import replacing
@@ -28,6 +28,7 @@ from edgecount.training.student import recipes as student
 from edgecount.training.student.labelled import labelled_material, train_on_labels
 from edgecount.training.student.material import Material
 from edgecount.training.student.mix import read_mix
+from edgecount.training.student.worth import Model, Worth, clearly_worse, held_out_worth
 from edgecount.training.task import Setting, Task, TrainingData
 from edgecount.training.vlcounter import task as vlcounter
 
@@ -57,14 +58,21 @@ class TrainingOptions:
     seed: int = 0
 
 
+@dataclass(frozen=True)
+class Trained:
+    history: History
+    worth: list[Worth]
+    """A student's."""
+
+
 def train(
     family: str,
     roots: list[Path],
     output: Path,
     options: TrainingOptions,
     progress: Progress = SILENT,
-) -> History | None:
-    """Write the best checkpoint and a loss plot. Only the first process returns the history."""
+) -> Trained | None:
+    """Write the best checkpoint and a loss plot. Only the first process returns anything."""
     preset = options.preset or ("finetune" if options.init else "starter")
     recipe = _recipe(family, preset, options)
     check_output(output)
@@ -98,15 +106,17 @@ def train(
 
     best = history.best
     assert best is not None
-    if history.unvalidated_steps:
-        learnt |= validated
-    step = history.best_step + history.unvalidated_steps
+    worth = []
+    if isinstance(data, Material):
+        network.load_state_dict(history.best_weights)
+        with progress.bar("Scoring"):
+            worth = _checked_worth((network, best.threshold), start, data, output)
     description = Description(
         family=family,
         config=msgspec.to_builtins(network.config),
         threshold=best.threshold,
         needs_hub=needs_hub,
-        training={"preset": preset, "step": step, "validation": best.figures},
+        training={"preset": preset, "step": history.best_step, "validation": best.figures},
         trained_on=fingerprints.packed(learnt, start.description.trained_on if start else b""),
     )
     save_checkpoint(output, description, history.best_weights, start.text_weights if start else {})
@@ -116,7 +126,21 @@ def train(
         (work.parent / "lock").unlink(missing_ok=True)
         with suppress(OSError):
             work.parent.rmdir()
-    return history
+    return Trained(history, worth)
+
+
+def _checked_worth(
+    trained: Model, start: Checkpoint | None, material: Material, output: Path
+) -> list[Worth]:
+    before = (cast(Student, start.network), start.description.threshold) if start else None
+    worth = held_out_worth(trained, before, material)
+    for worse in clearly_worse(trained, before, material, worth):
+        raise TrainingError(
+            f"{output}: was not written, since training made it worse: its error for "
+            f"'{worse.class_name}' rose from {worse.start_error:.2f} to {worse.errors.mae:.2f} on "
+            f"{worse.data_set}. Check the labels, lower --learning-rate, or keep the start"
+        )
+    return worth
 
 
 def _read(family: str, roots: list[Path], backgrounds: Path | None) -> TrainingData | Material:
@@ -188,12 +212,7 @@ def _plot(history: History, path: Path) -> None:
     loss.set(xlabel="step", title="training loss", yscale="log")
     maes = [validation.figures["MAE"] for validation in history.validations.values()]
     error.plot(list(history.validations), maes, marker="o")
-    error.axvline(
-        history.best_step,
-        color="grey",
-        linestyle=":",
-        label="validated" if history.unvalidated_steps else "kept",
-    )
+    error.axvline(history.best_step, color="grey", linestyle=":", label="kept")
     error.set(xlabel="step", title="validation MAE")
     error.legend()
     with replacing(path) as temporary:

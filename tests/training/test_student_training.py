@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,18 @@ from msgspec.structs import replace
 from edgecount import Counter
 from edgecount.labels.samples import Sample, with_points
 from edgecount.models.checkpoint import load_checkpoint
-from edgecount.runtime.checks.scenes import generated_scene
+from edgecount.models.student.network import network_input
+from edgecount.runtime.checks.scenes import generated_scene, scene_with_heads
 from edgecount.runtime.errors import DataError
+from edgecount.runtime.families.student import StudentPipeline
 from edgecount.training.student.crops import Augmentation, CropSource
 from edgecount.training.student.examples import Example, Source, labelled_classes, labelled_examples
+from edgecount.training.student.labelled import labelled_material
 from edgecount.training.student.marks import Marks
+from edgecount.training.student.shortcuts import quick_input, take_shortcuts
 from edgecount.training.student.start import new_student
 from edgecount.training.student.targets import crop_targets
+from edgecount.training.task import TrainingData
 
 
 @pytest.mark.parametrize(("height", "turned"), [(None, 0), (300, 0), (None, 1)])
@@ -60,7 +66,7 @@ def test_fine_tuning_learns_other_classes_and_remembers_the_size(edgecount, coll
     assert len(pipeline.taught) == 2 and all(fewest < most for fewest, most in pipeline.taught)
     assert pipeline.classes == ("blue squares", "red discs") and training["step"] == 30
     assert f"working at {pipeline.working_height} rows" in outcome.err
-    assert "18 more steps on all pictures" in outcome.out
+    assert all(name in outcome.out for name in pipeline.classes)
 
 
 def test_bare_counts_teach_and_eval_knows_what_was_trained_on(edgecount, tmp_path, own_cache):
@@ -73,15 +79,69 @@ def test_bare_counts_teach_and_eval_knows_what_was_trained_on(edgecount, tmp_pat
     (tmp_path / "all.csv").write_text("\n".join(rows))
     model, bundle = tmp_path / "a.safetensors", tmp_path / "bundle"
     arguments = ("--init", "people", "--output", model, "--steps", 40, "--batch", 1)
-    assert edgecount("train", "student", tmp_path / "first.csv", *arguments).status == 0
+    training = edgecount("train", "student", tmp_path / "first.csv", *arguments)
+    assert "Too few pictures to tell the error well: 1 held out" in training.out
     edgecount("export", model, "--output", bundle, "--precision", "fp32")
     outcome = edgecount("eval", bundle, tmp_path / "all.csv", "--format=json")
-    assert "trained on 5 of these 8 pictures" in outcome.err
+    assert "trained on 4 of these 8 pictures" in outcome.err
     (report,) = outcome.lines
     seen = {Path(entry["source"]).stem for entry in report["pictures"] if entry["seen_in"]}
-    assert seen == set("01234") and report["unseen"]["counts"] == 3
+    assert seen == set("0123") and report["unseen"]["counts"] == 4
+    # The figure that `train` gave is that of the weights which it wrote.
+    (held_out,) = (entry for entry in report["pictures"] if entry["source"].endswith("4.png"))
+    (row,) = (line.split() for line in training.out.splitlines() if line.startswith("people"))
+    assert float(row[3]) == pytest.approx(abs(held_out["predicted"] - held_out["true"]), abs=0.02)
     # `people` itself counts half of it.
     assert report["mean_predicted"] > 0.7 * report["mean_true"]
+
+
+def test_bare_counts_teach_no_new_class(edgecount, tmp_path):
+    for number in range(5):
+        generated_scene((64, 64), number).save(tmp_path / f"{number}.png")
+    rows = "".join(f"{number}.png,bolts,{number + 1}\n" for number in range(5))
+    (tmp_path / "counts.csv").write_text("image,class,count\n" + rows)
+    arguments = ("--init", "people", "--output", tmp_path / "a.safetensors")
+    outcome = edgecount("train", "student", tmp_path, *arguments)
+    outcome.assert_refused("bare counts cannot teach the new class 'bolts'")
+
+
+def test_a_class_that_only_held_out_pictures_show_is_refused():
+    early, late = (with_points(Path(f"{name}.jpg"), name, [(5, 5)]) for name in ("bolts", "nuts"))
+    with pytest.raises(DataError, match="'nuts' is labelled only in the pictures that are held"):
+        labelled_material(TrainingData([[early]], [late], [], is_split_here=True))
+
+
+def test_a_student_that_is_clearly_worse_than_its_start_is_not_written(edgecount, tmp_path):
+    """Its labels leave out most people, and the val split's are right."""
+    for split, seeds, kept in (("train", range(5), 1), ("val", range(5, 15), None)):
+        (folder := tmp_path / split).mkdir()
+        for seed in seeds:
+            image, heads = scene_with_heads((192, 160), seed)
+            image.save(folder / f"{seed}.png")
+            shapes = [
+                {"label": "people", "shape_type": "point", "points": [head]}
+                for head in heads[:kept, :2].tolist()
+            ]
+            labels = {"imagePath": f"{seed}.png", "shapes": shapes}
+            (folder / f"{seed}.json").write_text(json.dumps(labels))
+    model = tmp_path / "a.safetensors"
+    arguments = ("--init", "people", "--output", model, "--steps", 10, "--batch", 2)
+    outcome = edgecount("train", "student", tmp_path, *arguments)
+    assert outcome.status == 1 and "its error for 'people' rose" in outcome.err
+    assert not model.exists()
+
+
+def test_the_shortcuts_of_training_change_neither_outputs_nor_gradients():
+    plain, quick = (load_checkpoint("people").network for _ in range(2))
+    take_shortcuts(quick)
+    tiles = torch.from_numpy(np.array(generated_scene((96, 64), 0)))[None]
+    for follows_batches in (False, True):
+        expected = plain.train(follows_batches)(network_input(tiles, StudentPipeline())).scores
+        actual = quick.train(follows_batches)(quick_input(tiles)).scores
+        assert torch.allclose(actual, expected, atol=1e-2)
+        (wanted,) = torch.autograd.grad(expected.sigmoid().sum(), plain.from_middle[1].weight)
+        (given,) = torch.autograd.grad(actual.sigmoid().sum(), quick.from_middle[1].weight)
+        assert (given - wanted).norm() < 1e-2 * wanted.norm()
 
 
 def test_a_table_must_count_every_class_in_every_picture():

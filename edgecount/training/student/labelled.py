@@ -6,12 +6,18 @@ from dataclasses import replace
 
 import msgspec
 
-from edgecount.labels.samples import PEOPLE
+from edgecount.labels.samples import PEOPLE, Sample
 from edgecount.models.student.network import Student
+from edgecount.runtime.errors import DataError
 from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.images import upright_size
 from edgecount.training.loop import History, Runner
-from edgecount.training.student.examples import Source, labelled_classes, labelled_examples
+from edgecount.training.student.examples import (
+    Source,
+    class_of,
+    labelled_classes,
+    labelled_examples,
+)
 from edgecount.training.student.material import Material
 from edgecount.training.student.recipes import StudentRecipe
 from edgecount.training.student.site import SitePlan, train_for_site
@@ -28,16 +34,41 @@ _log = logging.getLogger(__name__)
 
 def labelled_material(data: TrainingData) -> Material:
     """Of the classes that the labels name. The first set gives two crops in three."""
-    classes = labelled_classes(data.train + data.validation * data.is_split_here)
+    classes = labelled_classes(data.train)
+    if data.is_split_here:
+        _check_held_out(data.validation, classes)
     first, *others = (labelled_examples(samples, classes) for samples in data.sources)
     sources = [Source(first, share=2), *(Source(each, share=1 / len(others)) for each in others)]
-    validation = {"validation": labelled_examples(data.validation, classes)}
-    return Material(classes, sources, validation, data.backgrounds, data.is_split_here)
+    validation = {"the held-out pictures": labelled_examples(data.validation, classes)}
+    return Material(classes, sources, validation, data.backgrounds)
+
+
+def _check_held_out(samples: list[Sample], classes: tuple[str, ...]) -> None:
+    for sample in samples:
+        if sample.count and class_of(sample) not in classes:
+            raise DataError(
+                f"{sample.path}: '{class_of(sample)}' is labelled only in the pictures that are "
+                "held out from training; label it in earlier pictures too, or give a val split"
+            )
+
+
+def _check_bare_counts(material: Material, start: Student | None) -> None:
+    """Counts can adjust a class. A new one would be learnt from whatever goes with the counts."""
+    placed = [example.marks.classes for example in material.examples if example.has_places]
+    shown = {material.classes[number] for numbers in placed for number in set(numbers.tolist())}
+    known = start.config.classes if start else ()
+    if unknown := [name for name in material.classes if name not in (*shown, *known)]:
+        raise DataError(
+            f"bare counts cannot teach the new class '{unknown[0]}'; mark its objects in at least "
+            "five pictures with `edgecount label`, or give --init a student that counts it"
+            + (f" (this one counts {', '.join(known)})" if known else "")
+        )
 
 
 def train_on_labels(
     recipe: StudentRecipe, material: Material, start: Student | None, runner: Runner
 ) -> tuple[Student, History]:
+    _check_bare_counts(material, start)
     # So that a mistyped name shows.
     _log.info("the student will count: %s", ", ".join(material.classes))
     if not recipe.is_for_site:
@@ -50,10 +81,8 @@ def train_on_labels(
     if material.classes == (PEOPLE,):
         augmentation = replace(recipe.augmentation, recolour=_PEOPLE_RECOLOURED)
         recipe = replace(recipe, augmentation=augmentation)
-    # Each label was work, and the latest frames may show what no other does.
-    plan = replace(_PLAN, learns_validation=material.is_split_here)
     heights = _heights(recipe, material, start, runner)
-    return train_for_site(start, material, heights, recipe, plan, runner)
+    return train_for_site(start, material, heights, recipe, _PLAN, runner)
 
 
 def _heights(

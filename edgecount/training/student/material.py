@@ -1,7 +1,7 @@
 """All the pictures of one student's training."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgecount.training.student.examples import Example, Source
@@ -15,8 +15,6 @@ class Material:
     """By the name of their data set."""
     backgrounds: list[Path] = field(default_factory=list)
     """Pictures that hold nothing to count."""
-    is_split_here: bool = False
-    """The data has no validation split, so some of the first source's pictures were held out."""
 
     @property
     def examples(self) -> list[Example]:
@@ -30,12 +28,6 @@ class Material:
     def has_whole_objects(self) -> bool:
         """Bare counts and a teacher's density do not say where each object is."""
         return all(example.is_labelled for example in self.examples)
-
-    def without_validation(self) -> "Material":
-        """With those pictures in the first source."""
-        first, *others = self.sources
-        first = replace(first, examples=first.examples + self.validation_examples)
-        return replace(self, sources=[first, *others], validation={})
 
     def count_ranges(self) -> tuple[tuple[float, float], ...]:
         """For each class, the fewest and the most objects in a picture that is trained on."""

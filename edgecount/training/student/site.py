@@ -33,8 +33,6 @@ class SitePlan:
     """If it does, the result lies this far back towards its weights."""
     scored_frames: int
     """This many choose the working height and the threshold."""
-    learns_validation: bool = False
-    """In the second round. It then has nothing to validate on."""
 
 
 def train_for_site(
@@ -60,19 +58,16 @@ def train_for_site(
     recipe_of_first = replace(recipe, schedule=replace(schedule, validate_every=first_steps))
     # New classes often fall to nothing before they rise.
     first = _Round(recipe_of_first, network, material, heights, plan, anchor, may_collapse=True)
-    history = runner.run(first, validate_first=bool(anchor))
+    history = runner.run(first)
 
     with runner.progress.bar("Choosing the working size"):
         height = first.best_height()
     if height:
         _log.info("working at %d rows", height)
-    network.config = msgspec.structs.replace(network.config, working_height=height)
-    if plan.learns_validation:
-        material = material.without_validation()
-    network.config = msgspec.structs.replace(network.config, taught=material.count_ranges())
-    schedule = replace(schedule, steps=later_steps)
-    if not material.validation:
-        schedule = replace(schedule, validate_every=later_steps)
+    taught = material.count_ranges()
+    network.config = msgspec.structs.replace(network.config, working_height=height, taught=taught)
+    # The best of several steps on a few pictures would be chosen by luck, and then flattered.
+    schedule = replace(schedule, steps=later_steps, validate_every=later_steps)
     second = _Round(replace(recipe, schedule=schedule), network, material, [height], plan, anchor)
     return network, history.followed_by(runner.run(second, round_number=1))
 
@@ -113,7 +108,7 @@ class _Round(StudentTask):
         some = spread_sample(material.examples, self._plan.scored_frames)
         taught = validate(network, {"": some}, height)
         if not material.validation:
-            # Too late for an honest figure, but not to notice a collapse.
+            # No honest figure, but enough to notice a collapse.
             return replace(taught, score=0, figures={})
         found = validate(network, material.validation, height, taught.threshold)
         return replace(found, collapsed=found.collapsed and not self._may_collapse)

@@ -110,18 +110,22 @@ def spread_sample(examples: list[Example], most: int) -> list[Example]:
     return examples[:: math.ceil(len(examples) / most)]
 
 
-def _answers(network: Student, examples: list[Example], height: int | None) -> list[_Answer]:
+def predictor_of(network: Student, height: int | None, threshold: float | None) -> Predictor:
     family = StudentFamily()
     config = msgspec.structs.replace(network.config, working_height=height)
-    pipeline = family.pipeline(config, SITE_THRESHOLDS[0])
+    pipeline = family.pipeline(config, threshold)
     backend = TorchBackend(family, network.eval(), pipeline, 1)
-    predictor = Predictor(pipeline, fixed_classes(pipeline.classes), backend)
-    strictest = predictor.using(pipeline=family.pipeline(config, _HIGHEST_THRESHOLD))
+    return Predictor(pipeline, fixed_classes(pipeline.classes), backend)
+
+
+def _answers(network: Student, examples: list[Example], height: int | None) -> list[_Answer]:
+    predictor = predictor_of(network, height, SITE_THRESHOLDS[0])
+    strictest = predictor_of(network, height, _HIGHEST_THRESHOLD)
     (one_pass,) = predictor.passes()
     answers = []
     for example in examples:
         tiles = predictor.prepare(read_picture(example.path))
-        outputs = backend.run(tiles.inputs)
+        outputs = predictor.backend.run(tiles.inputs)
         decoded = (each.decode(one_pass, tiles, outputs) for each in (predictor, strictest))
         for number, (result, always) in enumerate(zip(*decoded, strict=True)):
             if number not in example.unlabelled:
