@@ -14,8 +14,10 @@ import pytest
 from edgecount.live.history.recorder import HistoryOutput
 from edgecount.live.ledger import Ledger
 from edgecount.live.site import SpaceSettings
-from edgecount.live.site_file import checked
+from edgecount.live.site_file import checked, read_site
 from edgecount.live.spaces import Space, SpacePlan
+from edgecount.runtime.errors import SiteError
+from harness import ROOT
 from harness.clips import write_site
 from harness.services import HOST, Subscriber, Watcher, broker, eventually, free_port
 from harness.walkers import DOOR, PASSING, frame_of, walking_clip
@@ -23,6 +25,7 @@ from harness.web_client import Client
 from harness.webhooks import webhook_receiver
 from tests.live.test_history import MAY_4, READING, table
 from tests.live.test_reload import reloaded, walk_in
+from tests.test_manual import blocks
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -161,6 +164,33 @@ def test_a_space_that_makes_no_sense_is_refused(edgecount, tmp_path, clip, chang
     cameras = [{"name": name, "source": each, "lines": [DOOR]} for name, each in sources.items()]
     site = write_site(tmp_path, "people", cameras, spaces=[SHOP | change])
     edgecount("watch", "--config", site).assert_refused(cause.replace("`", "'"))
+
+
+def test_the_manuals_site_file_takes_a_webhook_and_a_redrawn_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAMERA_PASSWORD", "a")
+    monkeypatch.setenv("HOOK_KEY", "b")
+    (whole,), (events,) = (
+        blocks(ROOT / "docs" / page, "toml") for page in ("door.md", "events.md")
+    )
+    redrawn = (
+        '[[cameras.lines]]\ncamera = "front"\nname = "door"\nreplaces = true\n'
+        "points = [[0, 0.4], [1, 0.4]]\ninside = [0.5, 1]\n"
+    )
+    path = tmp_path / "site.toml"
+    path.write_text(whole + events[events.index("[[webhooks]]") :] + redrawn)
+    site = read_site(path)
+    assert site.doors_of(site.spaces[0]) == {"front": ["door"]}
+    assert [line.points[0] for line in site.cameras[0].lines] == [(0, 0.4)]
+    assert site.webhooks[0].url == "https://hooks.example/b"
+    mistakes = {
+        redrawn.replace("front", "back"): "unknown camera 'back'",
+        redrawn.replace("true", "false"): "two lines are named 'door'",
+        'embed_in = ["http://a; script-src *"]': "lists origins",
+    }
+    for added, cause in mistakes.items():
+        path.write_text(whole + added)
+        with pytest.raises(SiteError, match=cause):
+            read_site(path)
 
 
 def test_a_recording_has_its_own_occupancy_and_tells_each_event(edgecount, once, tmp_path):
