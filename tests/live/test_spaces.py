@@ -247,12 +247,15 @@ def test_a_live_space_from_its_door_to_every_output(mjpeg, tmp_path):
             "web": {"port": client.port, "token": TOKEN},
         }
         hook.status = 503
+        mistyped = {"url": f"http://{HOST}:{free_port()}/${{KEY}}", "events": ["crossing"]}
+        tables["webhooks"].append(mistyped)
         site = write_site(tmp_path, "people", [camera], **tables)
         with Watcher("--config", site, KEY="s3cr3t") as watcher:
             watcher.next_line(30, status="ok", spaces={"shop": 0})
             walk_in(mjpeg, watcher, 1)
             assert watcher.next_line()["spaces"] == {"shop": 1}
-            assert client.get("/health").json["failing_outputs"] == ["webhook #1"]
+            both = ["webhook #1", "webhook #2"]
+            eventually(lambda: client.get("/health").json["failing_outputs"] == both)
 
             refused = [correct(5), correct(5, "text/plain", **bearer), correct(-1, **bearer)]
             assert [answer.status_code for answer in refused] == [401, 415, 400]
@@ -263,6 +266,7 @@ def test_a_live_space_from_its_door_to_every_output(mjpeg, tmp_path):
             # The events that wait for the receiver outlast the reload, and so does the alert.
             tables["spaces"][0]["reset"] = "04:00"
             tables["webhooks"][0]["events"].append("camera")
+            tables["webhooks"].remove(mistyped)
             write_site(tmp_path, "people", [camera | {"smoothing": 1}], **tables)
             assert "reloaded" in reloaded(watcher)
             hook.status = 200
@@ -281,7 +285,8 @@ def test_a_live_space_from_its_door_to_every_output(mjpeg, tmp_path):
                 client.get("/metrics", **bearer).data + client.get("/state", **bearer).data
             ).decode()
             assert 'edgecount_occupancy{class="people",space="shop"} 5.0' in shown
-            watcher.terminate()
+            watcher.terminate(status=1)
+    assert any("events lost by the webhook #2 (removed) output: 1" in line for line in watcher.log)
     events = events_in(tmp_path / "events.jsonl")
     assert hook.events == events and [each["event"] for each in events] == ["crossing", "alert"]
     assert list(events[0]) == ["event", "time", "camera", "class", "line", "direction"]
