@@ -17,6 +17,11 @@ QUICK_START = {"analyzeduration": "300000", "fpsprobesize": "0"}
 # The format that hands over a response's bytes as they are.
 ONE_RESPONSE = "data"
 _DEBIAN_AUTHORITIES = Path("/etc/ssl/certs/ca-certificates.crt")
+# Before version 19, PyAV refuses a tag that is not UTF-8 unless told otherwise. Since, it has no
+# such argument.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 
 
 def open_input(
@@ -44,7 +49,7 @@ def open_input(
 
 def _open(target: Any, options: dict[str, str], how: dict[str, Any]) -> InputContainer:
     with naming_certificate_faults():
-        container = av.open(target, "r", options=options, metadata_errors="replace", **how)
+        container = av.open(target, "r", options=options, **_ANY_TAGS, **how)
     assert isinstance(container, InputContainer)
     return container
 
