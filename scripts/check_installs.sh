@@ -12,11 +12,11 @@ cd "$work"
 git clone --quiet --no-checkout "$root" clone
 git -C clone checkout --quiet "$commit"
 
-echo "== The Jetson page's install, on a Python like Ubuntu 22.04's"
+echo "== The manual's install for a Jetson, on a Python like Ubuntu 22.04's"
 "$root/scripts/jetpack6_python.sh" "$work/system"
 # The page's first block of commands, but for those that change the system.
 awk '/^```sh/ { inside = 1; next } inside && /^```/ { exit } inside && !/^sudo /' \
-    clone/docs/jetson.md | tee install.sh
+    clone/docs/engines.md | tee install.sh
 (cd clone && PATH="$work/system/bin:$PATH" PIP_LOG="$work/pip.log" bash -e ../install.sh) 2>&1 |
     tail --lines 40
 device=$work/clone/.venv/bin

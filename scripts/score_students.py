@@ -1,4 +1,4 @@
-"""Measure the figures of docs/students.md that need more than edgecount's commands.
+"""Measure the figures of students in docs/benchmarks.md that need more than edgecount's commands.
 
 python -m scripts.score_students belt DATA FOLDER    # DATA holds cutouts/ and backgrounds/
 python -m scripts.score_students host BUNDLE         # the host's work on a 1920x1080 frame

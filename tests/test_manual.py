@@ -27,8 +27,8 @@ from harness.clips import MOVING, SCENE, write_clip
 from tests.support import linked_copy
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Commands on these pages reproduce measurements or set up a Jetson: they are parsed, but not run.
-NOT_RUN = {"starters.md", "benchmarks.md", "jetson.md"}
+# Commands on these pages reproduce measurements or need a GPU: they are parsed, but not run.
+NOT_RUN = {"starters.md", "benchmarks.md", "engines.md"}
 NEEDS_MORE = re.compile(
     r"rtsp://|/dev/video|--config|--compute-capability|"
     r"--undo|^serve|^build bundles/crowd|NWPU|ShanghaiTech"
@@ -49,7 +49,7 @@ def commands(page):
 def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache):
     monkeypatch.chdir(tmp_path)
     linked_copy(exported_crowd, tmp_path / "bundles" / "crowd")
-    for folder in ("my-site", "cutouts/parts", "my-table"):
+    for folder in ("my-site", "cutouts/parts", "my-table", "docs"):
         (tmp_path / folder).mkdir(parents=True)
     for number in range(10):
         generated_scene((256, 256), number).save(f"my-site/{number}.jpg")
@@ -64,6 +64,7 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache)
         generated_scene((256, 192), number).save(f"my-camera/{number}.jpg")
     for copy in ("photo.jpg", "my-table/empty.jpg"):
         shutil.copy("my-site/0.jpg", copy)
+    shutil.copy(ROOT / "docs" / "scene.jpg", "docs")
     Image.new("RGBA", (30, 30), "red").save("cutouts/parts/one.png")
     write_clip(tmp_path / "clip.mp4", [SCENE] * 3)
     write_clip(tmp_path / "recording.mp4", MOVING[::6], fps=2)
@@ -113,7 +114,7 @@ def test_the_commands_run(page, edgecount, request):
         exec(program, {})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         path = page.parent / target if target else page

@@ -169,15 +169,16 @@ def test_a_space_that_makes_no_sense_is_refused(edgecount, tmp_path, clip, chang
 def test_the_manuals_site_file_takes_a_webhook_and_a_redrawn_line(tmp_path, monkeypatch):
     monkeypatch.setenv("CAMERA_PASSWORD", "a")
     monkeypatch.setenv("HOOK_KEY", "b")
-    (whole,), (events,) = (
-        blocks(ROOT / "docs" / page, "toml") for page in ("door.md", "events.md")
+    monkeypatch.setenv("MQTT_PASSWORD", "c")
+    (whole,), (outputs,) = (
+        blocks(ROOT / "docs" / page, "toml") for page in ("door.md", "outputs.md")
     )
     redrawn = (
         '[[cameras.lines]]\ncamera = "front"\nname = "door"\nreplaces = true\n'
         "points = [[0, 0.4], [1, 0.4]]\ninside = [0.5, 1]\n"
     )
     path = tmp_path / "site.toml"
-    path.write_text(whole + events[events.index("[[webhooks]]") :] + redrawn)
+    path.write_text(whole + outputs[outputs.index("[mqtt]") :] + redrawn)
     site = read_site(path)
     assert site.doors_of(site.spaces[0]) == {"front": ["door"]}
     assert [line.points[0] for line in site.cameras[0].lines] == [(0, 0.4)]
