@@ -13,6 +13,7 @@ from edgecount.cameras.frames import Frame
 from edgecount.cameras.secrets import shown_source
 from edgecount.cameras.settings import SourceSettings
 from edgecount.cameras.sources.source import Source, is_file
+from edgecount.cameras.sources.thinning import tick_of
 from edgecount.cameras.visibility import VisibilityCheck
 from edgecount.cameras.waiting import WaitingFrames
 from edgecount.memory import release_memory
@@ -52,6 +53,7 @@ class Camera:
     def configure(self, settings: SourceSettings, *, keeps_bursts: bool) -> None:
         """`settings` may differ from the present ones in anything but their `connection`."""
         self.settings = settings
+        self._source.rate = settings.rate
         self._waiting.keeps_bursts = keeps_bursts
 
     def start(self) -> None:
@@ -167,7 +169,7 @@ class Camera:
         for index, frame in enumerate(frames):
             # Thinning by times that are a guess could leave far fewer frames than were asked for.
             rate = self.settings.rate if frame.is_timed else None
-            tick = math.floor(frame.clock * rate + 1e-6) if rate else index
+            tick = tick_of(frame.clock, rate) if rate else index
             if tick == last_tick:
                 continue
             last_tick = tick

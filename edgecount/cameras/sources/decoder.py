@@ -74,6 +74,10 @@ class Decoder:
             raise SourceError("FFmpeg has no decoder for its video")
         return cls(stream.codec_context, stream.sample_aspect_ratio, is_live=is_live)
 
+    @property
+    def reorders(self) -> bool:
+        return self._codec.has_b_frames
+
     def decode(self, packet: Packet) -> list[Frame]:
         """A damaged frame without pixels stands for a packet that cannot be decoded."""
         is_flagged = packet.is_corrupt or self._follows_corrupt

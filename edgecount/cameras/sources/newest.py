@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from edgecount.cameras.frames import Frame
 from edgecount.cameras.sources.decoder import Decoder, Packet
+from edgecount.cameras.sources.thinning import LiveThinner
 from edgecount.cameras.sources.timing import LiveTimes
 from edgecount.runtime.errors import SourceError
 
@@ -73,7 +74,10 @@ class _Backlog:
 
 
 def new_frames(
-    packets: Iterator[Packet | None], decoder: Decoder, timeout: float, clock: Clock = _MONOTONIC
+    packets: Iterator[Packet | None],
+    decoder: Decoder | LiveThinner,
+    timeout: float,
+    clock: Clock = _MONOTONIC,
 ) -> Generator[Frame, None, None]:
     """Whole frames whose timestamps move. Raises once there has been none for too long."""
     backlog = _Backlog(clock)

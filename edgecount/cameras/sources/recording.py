@@ -12,6 +12,7 @@ from av.container import InputContainer
 from edgecount.cameras.frames import Frame
 from edgecount.cameras.sources.decoder import Decoder, Packet, all_packets
 from edgecount.cameras.sources.joins import without_joins
+from edgecount.cameras.sources.thinning import Rate, RecordingThinner
 from edgecount.cameras.sources.timing import REORDERED_FRAMES, Stamped, positioned
 from edgecount.runtime.errors import SourceError
 from edgecount.runtime.images import PICTURE_SUFFIXES, read_picture
@@ -41,12 +42,18 @@ def still_frames(path: Path) -> Generator[Frame, None, None]:
     yield Frame(av.VideoFrame.from_ndarray(np.asarray(read_picture(path))), position=0.0)
 
 
-def recorded_frames(container: InputContainer) -> Generator[Frame, None, None]:
-    """Every frame, the damaged ones too. Raises after the last unless all was there and whole."""
-    decoder = Decoder.of(container, is_live=False)
+def recorded_frames(
+    container: InputContainer, rate: Rate = lambda: None
+) -> Generator[Frame, None, None]:
+    """Every frame, the damaged ones too; with a `rate`, at least those that are counted.
+
+    Raises after the last unless all was there, and all that was decoded was whole.
+    """
+    whole_decoder = Decoder.of(container, is_live=False)
     stream = container.streams.video[0]
     step_s = float(1 / (stream.guessed_rate or 25))
     is_timed = _states_its_times(container)
+    decoder = RecordingThinner(whole_decoder, rate) if is_timed else whole_decoder
     packets = _Packets(container)
     failures: list[Exception] = []
 

@@ -20,6 +20,7 @@ from edgecount.cameras.sources.newest import new_frames
 from edgecount.cameras.sources.reader import QUICK_START, open_input
 from edgecount.cameras.sources.recording import is_still, recorded_frames, still_frames
 from edgecount.cameras.sources.segments import find_segments, segment_frames
+from edgecount.cameras.sources.thinning import LiveThinner
 from edgecount.runtime.errors import SiteError, SourceError
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
@@ -29,6 +30,8 @@ _DEVICES = ("/dev/video", "/dev/v4l/")
 _MJPEG = re.compile(rb"[\t\r\n -~]*" + jpeg_stream.START)
 _HEAD_BYTES = 512
 _RECORDING_OPEN_FACTOR = 6
+# However low the rate, a covered lens should be noticed soon.
+_LONGEST_UNSEEN_S = 2.0
 
 
 def is_file(source: str) -> bool:
@@ -76,6 +79,8 @@ class Source:
         self._camera = camera
         self.timeout = camera.timeout
         """For how long a live source may give no frame."""
+        self.rate = camera.rate
+        """Frames that this leaves uncounted need not be decoded."""
         self._beginning: set[tuple[int | None, int]] = set()
 
     @contextmanager
@@ -98,7 +103,7 @@ class Source:
                 return Feed(segment_frames(camera, path), is_recording=True)
             if is_still(path):
                 return Feed(still_frames(path), is_recording=True)
-            return _recording(opened.enter_context(open_input(camera, str(path), {})))
+            return self._recording(opened.enter_context(open_input(camera, str(path), {})))
         if source.startswith("http"):
             return self._open_http(opened)
         # Over UDP a lost packet smears the picture until the next key frame.
@@ -124,24 +129,32 @@ class Source:
                 return Feed(recorded_frames(container), is_recording=True, may_turn_live=True)
             decoder = Decoder.of(container, is_live=True)
             packets = hls.after_first_segment(video_packets(container), segment_s)
-            return Feed(new_frames(packets, decoder, self.timeout))
+            return self._newest(packets, decoder)
         if _MJPEG.match(head) and not (body.has_length and head.startswith(jpeg_stream.START)):
             decoder = Decoder(av.CodecContext.create("mjpeg", "r"), is_live=True)
-            return Feed(new_frames(self._only_once(_jpeg_packets(body), 2), decoder, self.timeout))
+            return self._newest(self._only_once(_jpeg_packets(body), 2), decoder)
         if body.has_length:
             # Opened anew, since an MP4's index may be at its end. That can take a while.
             body.close()
             options = {"reconnect": "1", "reconnect_max_retries": "2"}
             timeouts = (_RECORDING_OPEN_FACTOR * self.timeout, self.timeout)
             container = open_input(camera, camera.source, options, timeout=timeouts)
-            return _recording(opened.enter_context(container))
+            return self._recording(opened.enter_context(container))
         options = QUICK_START | {"protocol_whitelist": "none"}
         return self._live(opened.enter_context(open_input(camera, body, options)), may_replay=True)
 
     def _live(self, container: InputContainer, *, may_replay: bool) -> Feed:
         decoder, packets = Decoder.of(container, is_live=True), video_packets(container)
         packets = self._only_once(packets, 1) if may_replay else packets
-        return Feed(new_frames(packets, decoder, self.timeout))
+        return self._newest(packets, decoder)
+
+    def _newest(self, packets: Iterator[Packet | None], decoder: Decoder) -> Feed:
+        longest_wait_s = min(self._camera.timeout / 2, _LONGEST_UNSEEN_S)
+        thinner = LiveThinner(decoder, lambda: self.rate, longest_wait_s)
+        return Feed(new_frames(packets, thinner, self.timeout))
+
+    def _recording(self, container: InputContainer) -> Feed:
+        return Feed(recorded_frames(container, lambda: self.rate), is_recording=True)
 
     def _only_once(self, packets: Iterator[Packet | None], keys: int) -> Iterator[Packet | None]:
         """A recording that passes for live begins each connection with the same key frames.
@@ -157,10 +170,6 @@ class Source:
                         raise SourceError("it is a recording, which is not played again")
                     self._beginning = beginning
             yield packet
-
-
-def _recording(container: InputContainer) -> Feed:
-    return Feed(recorded_frames(container), is_recording=True)
 
 
 def _jpeg_packets(body: Body) -> Iterator[Packet]:
