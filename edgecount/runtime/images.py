@@ -131,7 +131,19 @@ def scaled_pixels(pixels: Pixels, size: tuple[int, int]) -> NDArray[np.uint8]:
     ready = pixels.pixels if isinstance(pixels, Prescaled) else pixels
     if size_of(ready) == size:
         return np.asarray(ready)
+    if isinstance(pixels, np.ndarray) and size_of(pixels) == (2 * size[0], 2 * size[1]):
+        return _halved(pixels)
     return np.asarray(as_image(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=1))
+
+
+def _halved(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Exactly as Pillow does it, which would take as long again to copy the array."""
+    rows = np.add(pixels[::2], pixels[1::2], dtype=np.uint16)
+    halved = np.empty((len(rows), rows.shape[1] // 2, 3), np.uint8)
+    # NumPy is slow along an axis as short as the channels'.
+    for channel in range(3):
+        halved[..., channel] = (rows[:, ::2, channel] + rows[:, 1::2, channel] + 2) >> 2
+    return halved
 
 
 def size_of(pixels: Pixels) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from edgecount.runtime.checks.scenes import scene_with_heads
 from edgecount.runtime.families.sizing import Ladder, Sightings
 from edgecount.runtime.families.student import CELL
 from edgecount.runtime.families.student_objects import ObjectsPipeline
+from edgecount.runtime.images import scaled_pixels
 from harness.crowds import crowd_of
 from tests.support import linked_copy
 
@@ -64,6 +65,14 @@ def test_only_a_crowd_is_enlarged_and_never_past_max_side():
     assert ladder.scales[ladder.rung_for(seen(*[6] * 6))] == 1
     assert ladder.scales[ladder.rung_for(seen(*[6] * 30))] > 1.4
     assert Ladder.of((320, 240), 320, 12).scales == (1,)
+
+
+def test_an_array_is_halved_exactly_as_an_image_is():
+    pixels = np.random.default_rng(0).integers(0, 256, (38, 70, 3), np.uint8)
+    for array in (pixels, pixels[::-1, 4:, ::-1], pixels.swapaxes(0, 1)):
+        size = (array.shape[1] // 2, array.shape[0] // 2)
+        expected = scaled_pixels(Image.fromarray(array.copy()), size)
+        np.testing.assert_array_equal(scaled_pixels(array, size), expected)
 
 
 def test_a_fitted_scale_is_kept():
