@@ -46,7 +46,9 @@ class Counting:
         self, predictor: ScheduledPredictor, picture: Picture, passes: list[Pass], bgr: bool
     ) -> None:
         with predictor.scheduler.watching_host():
-            self.tiles = predictor.first_look(read_pixels(picture, bgr=bgr))
+            longest_side = predictor.pipeline.longest_side_needed
+            pixels = read_pixels(picture, bgr=bgr, longest_side=longest_side)
+            self.tiles = predictor.first_look(pixels)
         self._predictor = predictor
         self._passes = deque(passes)
         self._submit_next()

@@ -1,18 +1,21 @@
 """Finding pictures and reading them as upright 8-bit RGB."""
 
 import io
+import math
 import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from edgecount.runtime import picture_files
 from edgecount.runtime.errors import PictureError, UndecodableError, first_line
@@ -33,7 +36,7 @@ Picture = (
 class Prescaled:
     """A picture that its source has scaled before converting it, which costs next to nothing."""
 
-    pixels: NDArray[np.uint8]
+    pixels: NDArray[np.uint8] | Image.Image
     size: tuple[int, int]
     """The original's (width, height)."""
     make_original: Callable[[], NDArray[np.uint8]]
@@ -62,6 +65,8 @@ _ACCEPTED = (
     "uint8 array of shape (height, width) or (height, width, 3 or 4)"
 )
 _LONGEST_PATH, _LONGEST_REASON = 1000, 200
+# As a share of the size that is wanted. Half of a phone's 4,000 pixels will do for 2,048.
+_ENOUGH = 0.97
 _Read = TypeVar("_Read")
 
 
@@ -131,9 +136,10 @@ def scaled_pixels(pixels: Pixels, size: tuple[int, int]) -> NDArray[np.uint8]:
     ready = pixels.pixels if isinstance(pixels, Prescaled) else pixels
     if size_of(ready) == size:
         return np.asarray(ready)
-    if isinstance(pixels, np.ndarray) and size_of(pixels) == (2 * size[0], 2 * size[1]):
-        return _halved(pixels)
-    return np.asarray(as_image(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=1))
+    if isinstance(ready, np.ndarray) and size_of(ready) == (2 * size[0], 2 * size[1]):
+        return _halved(ready)
+    source = ready if size_of(ready)[0] >= _ENOUGH * size[0] else pixels
+    return np.asarray(as_image(source).resize(size, Image.Resampling.BILINEAR, reducing_gap=1))
 
 
 def _halved(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -151,11 +157,30 @@ def size_of(pixels: Pixels) -> tuple[int, int]:
     return (pixels.shape[1], pixels.shape[0]) if isinstance(pixels, np.ndarray) else pixels.size
 
 
-def read_pixels(picture: Picture, *, bgr: bool = False) -> Pixels:
-    """`read_picture`, except that an RGB array stays one."""
+def read_pixels(picture: Picture, *, bgr: bool = False, longest_side: int | None = None) -> Pixels:
+    """`read_picture`, except that an RGB array stays one.
+
+    If a `longest_side` in pixels is all that is needed, a large JPEG is decoded at a smaller size.
+    """
     if isinstance(picture, np.ndarray):
         return _from_array(picture, bgr)
-    return _read(picture, _upright_rgb)
+    # That would change the caller's own image.
+    if longest_side is None or isinstance(picture, Image.Image):
+        return _read(picture, _upright_rgb)
+    return _read(picture, partial(_reduced_if_jpeg, longest_side))
+
+
+def _reduced_if_jpeg(longest_side: int, image: Image.Image) -> Pixels:
+    factor = _ENOUGH * longest_side / max(image.size)
+    if not (isinstance(image, JpegImageFile) and image.fp and factor <= 0.5):
+        return _upright_rgb(image)
+    _check_size(image.size)
+    size = _upright_size(image)
+    # The file may be closed or gone by the time that the picture is drawn.
+    image.fp.seek(0)
+    contents = image.fp.read()
+    image.draft(None, (math.ceil(factor * image.width), math.ceil(factor * image.height)))
+    return Prescaled(_upright_rgb(image), size, lambda: np.asarray(read_picture(contents)))
 
 
 def _from_array(array: NDArray[Any], bgr: bool) -> Pixels:
@@ -177,9 +202,11 @@ def _from_array(array: NDArray[Any], bgr: bool) -> Pixels:
 
 def upright_size(path: Path) -> tuple[int, int]:
     """(width, height) as `read_picture` would give it, without decoding the pixels."""
-    return _read(
-        path, lambda image: image.size[::-1] if picture_files.is_sideways(image) else image.size
-    )
+    return _read(path, _upright_size)
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    return image.size[::-1] if picture_files.is_sideways(image) else image.size
 
 
 def stored_size(contents: bytes, formats: Sequence[str]) -> tuple[int, int]:

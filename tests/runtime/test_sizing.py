@@ -1,18 +1,21 @@
 """The size at which a single picture is counted."""
 
+import io
 import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from edgecount import Counter
 from edgecount.runtime.bundle import READY
 from edgecount.runtime.checks.scenes import scene_with_heads
+from edgecount.runtime.errors import PictureError
 from edgecount.runtime.families.sizing import Ladder, Sightings
 from edgecount.runtime.families.student import CELL
 from edgecount.runtime.families.student_objects import ObjectsPipeline
-from edgecount.runtime.images import scaled_pixels
+from edgecount.runtime.images import as_image, read_pixels, scaled_pixels
+from harness.clips import jpeg_of
 from harness.crowds import crowd_of
 from tests.support import linked_copy
 
@@ -91,6 +94,25 @@ def test_an_enlarged_picture_counts_as_before(people, factor):
     assert np.median(after.points[:, 0]) == pytest.approx(
         factor * np.median(before.points[:, 0]), rel=0.15
     )
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_that_is_decoded_smaller_counts_and_is_drawn_upright(orientation):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    upright = scene_with_heads((320, 240), seed=2)[0].resize((801, 601), Image.Resampling.BICUBIC)
+    stored = upright if orientation == 1 else upright.transpose(Image.Transpose.ROTATE_90)
+    jpeg = jpeg_of(stored, quality=95, exif=exif)
+    assert read_pixels(jpeg, longest_side=410).pixels.size == (401, 301)
+    with Counter("people", max_side=410) as counter:
+        with io.BytesIO(jpeg) as file:
+            counting = counter.predictor.start(file)
+        (result,), expected = counting.results(), counter.count(upright)
+        with pytest.raises(PictureError, match="cut short"):
+            counter.count(jpeg[: len(jpeg) // 4] + b"\xff\xd9")
+    assert (result.width, result.height) == as_image(counting.tiles.picture).size == upright.size
+    assert result.count == pytest.approx(expected.count, rel=0.2) and result.count > 5
+    distances = np.linalg.norm(result.points[:, None, :2] - expected.points[:, :2], axis=2)
+    assert np.median(distances.min(axis=1)) < 2
 
 
 def test_a_far_crowd_is_counted_as_at_the_full_size(people):

@@ -186,6 +186,11 @@ class Pipeline(
         """The (width, height) to which a source may scale a picture of this size before `cut`."""
         return size
 
+    @property
+    def longest_side_needed(self) -> int | None:
+        """In pixels, if a larger JPEG may be decoded at less than its size."""
+        return None
+
     def ladder(self, size: tuple[int, int]) -> Ladder | None:
         """The scales to choose from for a picture of (width, height); None if there is just one."""
         return None

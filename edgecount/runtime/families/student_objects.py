@@ -75,6 +75,11 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
         object_px = self.object_px if overrides.scale is None else None
         return msgspec.structs.replace(scaled, threshold=threshold, object_px=object_px)
 
+    @property
+    def longest_side_needed(self) -> int | None:
+        # At a fixed size, a picture counts exactly as it always has.
+        return self.max_side if self.object_px and self.scale == 1 else None
+
     def ladder(self, size: tuple[int, int]) -> Ladder | None:
         if self.object_px is None or self.scale != 1:
             return None
