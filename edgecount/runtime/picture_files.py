@@ -80,8 +80,10 @@ def orientation(image: Image.Image) -> int:
 
 
 def is_sideways(image: Image.Image) -> bool:
-    """Whether its `size` is still to be turned. Pillow does that for a TIFF's own tag."""
-    return orientation(image) > 4 and ExifTags.Base.Orientation not in getattr(image, "tag_v2", {})
+    """Whether its `size` is still to be turned. For a TIFF, Pillow may have done that."""
+    tags = getattr(image, "tag_v2", {})
+    stored_width = tags.get(ExifTags.Base.ImageWidth, image.width)
+    return orientation(image) > 4 and image.width == stored_width
 
 
 def without_notes(png: bytes) -> bytes | None:

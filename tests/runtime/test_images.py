@@ -15,6 +15,8 @@ from tests.support import save_heif
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.stack([GREY] * 3, axis=-1)
+PALETTED = Image.fromarray(GREY // 10)
+PALETTED.putpalette(RGB.tobytes())
 
 
 def save(image, path, format, **options):
@@ -43,7 +45,7 @@ def test_exif_orientation_is_applied(tmp_path, orientation):
         ("deep.tif", Image.fromarray(GREY.astype(np.uint16) * 257)),
         ("deep.pgm", Image.fromarray(GREY.astype(np.uint16) * 257)),
         ("12-bit.tif", Image.fromarray(GREY.astype(np.uint16) * 16)),
-        ("palette.png", Image.fromarray(RGB).quantize(32)),
+        ("palette.png", PALETTED),
         ("print.tif", Image.fromarray(RGB).convert("CMYK")),
         ("opaque.png", Image.fromarray(RGB).convert("RGBA")),
     ],
