@@ -16,9 +16,6 @@ from edgecount.runtime.manifest import FP32_SCOPE
 
 Floats = NDArray[np.float32]
 
-CHANNEL_WISE = ("Add", "Relu", "MaxPool")
-"""Operators through which a positive factor per channel passes unchanged."""
-
 
 @dataclass(frozen=True)
 class Channels:
@@ -48,6 +45,28 @@ def is_layer(node: gs.Node) -> bool:
         and isinstance(node.inputs[1], gs.Constant)
         and FP32_SCOPE not in node.name
     )
+
+
+def reads_raw_pixels(node: gs.Node) -> bool:
+    """Whether its input is the tiles, as floats and in planes."""
+    tensor = node.inputs[0]
+    for op in ("Transpose", "Cast"):
+        if [writer.op for writer in tensor.inputs] != [op]:
+            return False
+        tensor = tensor.inputs[0].inputs[0]
+    return bool(tensor.name == "tiles")
+
+
+def only_moves_values(node: gs.Node) -> bool:
+    """Each value of its output is one of the same channel of its first input."""
+    return node.op == "MaxPool" or (node.op == "Resize" and node.attrs["mode"] == "nearest")
+
+
+def channel_wise_inputs(node: gs.Node) -> list[str]:
+    """The names of those from which a positive factor per channel passes to its output."""
+    if node.op in ("Add", "Relu"):
+        return [tensor.name for tensor in node.inputs]
+    return [node.inputs[0].name] if only_moves_values(node) else []
 
 
 def layers_by_input(graph: gs.Graph) -> dict[str, list[gs.Node]]:
@@ -83,8 +102,8 @@ def feature_maps(graph: gs.Graph) -> set[str]:
     """The convolutions' outputs, and what channel-wise operators make of those alone."""
     maps: set[str] = set()
     for node in graph.nodes:
-        passes = node.op in CHANNEL_WISE and all(tensor.name in maps for tensor in node.inputs)
-        if passes or (node.op == "Conv" and is_layer(node)):
+        names = channel_wise_inputs(node)
+        if (names and maps.issuperset(names)) or (node.op == "Conv" and is_layer(node)):
             maps.add(node.outputs[0].name)
     return maps
 

@@ -74,6 +74,10 @@ def _conv(
     pads: Ints = (0, 0, 0, 0),
     strides: Ints = (1, 1),
 ) -> Tensor:
+    if x.dim() == 4 and list(pads[:2]) != list(pads[2:]):
+        top, left, bottom, right = pads
+        x = F.pad(x, (left, right, top, bottom))
+        pads = (0, 0, 0, 0)
     return F.conv2d(x, weight, bias, strides, _padding(x, pads), dilations, group)
 
 

@@ -10,7 +10,7 @@ It is not ONNX Runtime's `quantize_static`, for three reasons:
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,11 @@ from numpy.typing import NDArray
 from edgecount.calibration.layers import (
     Floats,
     Statistics,
+    channel_wise_inputs,
     from_cube,
     layers_by_input,
+    only_moves_values,
+    reads_raw_pixels,
     weight_cube,
 )
 from edgecount.calibration.schemes import ScaleAndZeroPoint, Scheme
@@ -56,6 +59,9 @@ class Quantiser:
         for name, layers in layers_by_input(self.graph).items():
             channels = self.statistics[name]
             factors = np.ones_like(channels.mean)
+            if reads_raw_pixels(layers[0]):
+                # Whatever the calibration pictures' light, no pixel is clipped.
+                channels = replace(channels, high=np.full_like(channels.high, 255))
             if layers[0].op == "MatMul":
                 factors = smoothing_factors(channels, layers, scheme)
             channels = channels.divided(factors)
@@ -99,12 +105,15 @@ class Quantiser:
         maps = {n.inputs[0].name: self.roundings[n.name].input for n in convolutions}
         inside = {node.outputs[0].name for node in convolutions}
         for node in graph.nodes:
-            output, names = node.outputs[0], [tensor.name for tensor in node.inputs]
-            if node.op in ("Add", "Relu", "MaxPool") and set(names) <= inside | maps.keys():
+            output = node.outputs[0]
+            names = channel_wise_inputs(node)
+            # Nothing rounds its input on a GPU, where it is then better left in FP16.
+            is_left_out = node.op == "Resize" and not self.scheme.quantises_outputs
+            if names and set(names) <= inside | maps.keys() and not is_left_out:
                 if output.name in self.statistics:
                     inside.add(output.name)
                     node.name += _SCOPE
-                if node.op == "MaxPool" and names[0] in maps:
+                if only_moves_values(node) and names[0] in maps:
                     maps[output.name] = maps[names[0]]
             is_rectified = [reader.op for reader in output.outputs] == ["Relu"]
             if self.scheme.quantises_outputs and output.name in inside and not is_rectified:

@@ -40,7 +40,21 @@ class Scheme:
     def rounded(self, cube: Floats) -> tuple[NDArray[Any], Floats]:
         """The weights as integers, and each output's scale."""
         scales = self.weight_scales(cube)
-        return np.round(cube / scales).astype(np.int8), scales
+        return _rounded_by_kernel(cube / scales).astype(np.int8), scales
+
+
+def _rounded_by_kernel(cube: Floats) -> Floats:
+    """So that each kernel's sum is off by half a step at most.
+
+    Neighbouring pixels are alike, so the errors within a kernel would add up. The weights that lie
+    nearest to half a step are rounded the other way, as in SQuant (Guo et al., 2022).
+    """
+    nearest = np.round(cube)
+    errors = cube - nearest
+    missing = np.round(errors.sum(axis=1, keepdims=True))
+    direction = np.sign(missing)
+    ranks = np.argsort(np.argsort(-direction * errors, axis=1), axis=1)
+    return nearest + direction * (ranks < np.abs(missing))
 
 
 SCHEMES = {

@@ -13,10 +13,10 @@ import onnx_graphsurgeon as gs
 from scipy.cluster.hierarchy import DisjointSet
 
 from edgecount.calibration.layers import (
-    CHANNEL_WISE,
     Channels,
     Floats,
     Statistics,
+    channel_wise_inputs,
     feature_maps,
     from_cube,
     is_layer,
@@ -27,6 +27,8 @@ from edgecount.calibration.schemes import Scheme
 # SmoothQuant's migration strength, alpha: how much of the unevenness goes to the weights.
 # At 1, quiet channels would have no room to grow.
 _STRENGTHS = (0.0, 0.3, 0.45, 0.6, 0.75, 0.9)
+# A residual block may widen a channel this many times as much as the median one, and share factors.
+_MOST_UNEVEN_GROWTH = 3
 
 
 def smoothing_factors(channels: Channels, layers: list[gs.Node], scheme: Scheme) -> Floats:
@@ -54,7 +56,8 @@ def smoothing_factors(channels: Channels, layers: list[gs.Node], scheme: Scheme)
 
 def equalise_feature_maps(graph: gs.Graph, statistics: Statistics, scheme: Scheme) -> Statistics:
     """Smooth maps that only convolutions write and read, at no cost. Returns the new statistics."""
-    statistics, tensors = dict(statistics), graph.tensors()
+    statistics = statistics | _part_uneven_streams(graph, statistics)
+    tensors = graph.tensors()
     for names in _streams(graph):
         ends = [node for name in names for node in tensors[name].outputs]
         readers = [node for node in ends if node.outputs[0].name not in names or is_layer(node)]
@@ -77,14 +80,42 @@ def equalise_feature_maps(graph: gs.Graph, statistics: Statistics, scheme: Schem
     return statistics
 
 
+def _part_uneven_streams(graph: gs.Graph, statistics: Statistics) -> Statistics:
+    """Where a block adds outliers to a residual path, the maps before it need other factors.
+
+    The skip connection then gets a depthwise convolution that only copies, and whose weights take
+    up the difference. Returns the statistics of those copies.
+    """
+    maps = feature_maps(graph)
+    copies = {}
+    for add in [node for node in graph.nodes if node.op == "Add" and node.outputs[0].name in maps]:
+        if [reader.op for reader in add.outputs[0].outputs] == ["Relu"]:
+            # As in a ResNet, whose sum a GPU fuses with the convolution before it.
+            continue
+        after = statistics[add.outputs[0].name]
+        for index, skip in enumerate(add.inputs):
+            growth = _floored(after.peak) / _floored(statistics[skip.name].peak)
+            if len(skip.outputs) == 1 or growth.max() <= _MOST_UNEVEN_GROWTH * np.median(growth):
+                continue
+            copy = gs.Variable(f"{skip.name}.skip", skip.dtype)
+            ones = gs.Constant(f"{copy.name}.ones", np.ones((len(growth), 1, 1, 1), np.float32))
+            graph.nodes.append(
+                gs.Node("Conv", copy.name, {"group": len(growth)}, [skip, ones], [copy])
+            )
+            add.inputs[index] = copy
+            copies[copy.name] = statistics[skip.name]
+    graph.toposort()
+    return copies
+
+
 def _streams(graph: gs.Graph) -> list[list[str]]:
     """Feature maps that must share their factors, such as all along a residual path."""
     maps = feature_maps(graph)
     streams = DisjointSet(sorted(maps))
     for node in graph.nodes:
-        if node.op in CHANNEL_WISE and node.outputs[0].name in maps:
-            for tensor in node.inputs:
-                streams.merge(tensor.name, node.outputs[0].name)
+        if node.outputs[0].name in maps:
+            for name in channel_wise_inputs(node):
+                streams.merge(name, node.outputs[0].name)
     return [sorted(names) for names in streams.subsets()]
 
 

@@ -10,6 +10,7 @@ import onnx_graphsurgeon as gs
 
 from edgecount.calibration.cases import Cases
 from edgecount.calibration.drift import Drift, calibration_rows, measure_drifts
+from edgecount.calibration.folding import fold_first_convolutions
 from edgecount.calibration.half_precision import to_fp16
 from edgecount.calibration.interpreter import Interpreter
 from edgecount.calibration.layers import gather_statistics
@@ -115,7 +116,7 @@ class Search:
             left = tilings
             for share in _FLOAT_SHARES:
                 graph = quantiser.quantised(least_sensitive(ranking, share))
-                graph = to_fp16(graph) if target == "gpu" else graph
+                graph = to_fp16(graph) if target == "gpu" else fold_first_convolutions(graph)
                 passed = self._try(network, graph, target, share, left)
                 if not (left := [tiling for tiling in left if tiling not in passed]):
                     break

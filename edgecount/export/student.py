@@ -4,6 +4,7 @@ import copy
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from edgecount.export.blocks import DeploymentForm, Scope, constant
@@ -36,12 +37,18 @@ class DeployedStudent(DeploymentForm):
 
 
 class _Heads(torch.nn.Module):
-    """A copy of the network's, so that their nodes are named after this scope."""
+    """The network's heads as one convolution, which reads the features once."""
 
     def __init__(self, network: Student) -> None:
         super().__init__()
-        self.heads = torch.nn.ModuleList(map(copy.deepcopy, network.heads()))
+        heads = network.heads()
+        self._classes = len(network.config.classes)
+        self._heads = len(heads)
+        self.weight = constant(torch.cat([head.weight for head in heads]))
+        self.bias = constant(torch.cat([head.bias for head in heads if head.bias is not None]))
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        maps = Maps(*(to_cells(head(features)) for head in self.heads))
+        cells = to_cells(F.conv2d(features, self.weight, self.bias))
+        starts = range(0, self._heads * self._classes, self._classes)
+        maps = Maps(*(cells[:, start : start + self._classes] for start in starts))
         return tuple(maps.as_outputs().values())
