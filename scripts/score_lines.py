@@ -1,29 +1,24 @@
 """Measure the figures of "Lines and history" in docs/benchmarks.md.
 
-python -m scripts.score_lines crossings BUNDLE VIDEO   # at half the width, at several frame rates
-python -m scripts.score_lines tracks                   # the time for a frame of 300 tracks
-python -m scripts.score_lines history                  # queries on a year of 20 cameras
+python -m scripts.score_lines tracks    # the time for a frame of 300 tracks
+python -m scripts.score_lines history   # queries on a year of 20 cameras
 """
 
-import json
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import typer
+from PIL import Image
 
-from edgecount.analytics.lines import LineCounter
-from edgecount.analytics.settings import Line
-from edgecount.analytics.tracker import Tracker
+from edgecount.cameras.thumbnails import MOST_CELLS
 from edgecount.live.history.database import DAY, HEAT_SHAPE, HOUR, Bucket, Database, Heat, Series
 from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.server import make_app
 from edgecount.live.web.status import SiteStatus
 from edgecount.web.settings import WebSettings
-from harness.clips import write_site
+from harness.sightings import SIZE, Follower, sightings_of, thumbnail_of
 from harness.walkers import DOOR
 from harness.web_client import client_of
 
@@ -34,44 +29,23 @@ app = typer.Typer(add_completion=False)
 
 
 @app.command()
-def crossings(bundle: str, video: Path, rates: str = "1000,5,3,2,1") -> None:
-    for rate in map(float, rates.split(",")):
-        with tempfile.TemporaryDirectory() as folder:
-            camera = {"name": "a", "source": video.resolve(), "rate": rate, "lines": [DOOR]}
-            site = write_site(
-                Path(folder), Path(bundle).resolve() if "/" in bundle else bundle, [camera]
-            )
-            command = [
-                sys.executable,
-                "-m",
-                "edgecount",
-                "watch",
-                "--config",
-                site,
-                "--format=jsonl",
-            ]
-            lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-        last = json.loads(lines[-1])
-        print(
-            f"{len(lines)} frames: {last['lines']['door']}, incomplete: {last['lines_incomplete']}"
-        )
-
-
-@app.command()
-def tracks(count: int = 300, lines: int = 4) -> None:
-    """People walk at random at 10 frames a second, and a tenth of them is missed in each frame."""
-    random, taken = np.random.default_rng(0), []
-    places, speeds = random.random((count, 2)), random.normal(0, 0.005, (count, 2))
-    tracker = Tracker()
-    counter = LineCounter([Line(**DOOR | {"name": str(number)}) for number in range(lines)])
-    for frame in range(1000):
-        seen = ((places + frame * speeds) % 1)[random.random(count) > 0.1]
-        points = seen * FULL_HD + random.normal(0, 2, seen.shape)
-        start = time.perf_counter()
-        followed = tracker.update(points, FULL_HD, frame / 10, frame / 10)
-        counter.update(followed, frame / 10, is_live=True, may_be_low=False)
-        taken.append(1000 * (time.perf_counter() - start))
-    print("median {:.2f} ms, 99th percentile {:.2f} ms".format(*np.percentile(taken, (50, 99))))
+def tracks(count: int = 300, lines: int = 4, fps: float = 10, frames: int = 300) -> None:
+    """People walk at random in 1920x1080 frames, and a tenth of them is missed in each."""
+    random = np.random.default_rng(0)
+    starts = random.random((count, 2))
+    speeds = random.normal(0, 0.05, (count, 2))
+    follower = Follower([DOOR | {"name": str(number)} for number in range(lines)])
+    taken = []
+    for seconds in np.arange(frames) / fps:
+        places = (starts + seconds * speeds) % 1
+        seen = places[random.random(count) > 0.1] * FULL_HD
+        sightings = sightings_of(seen + random.normal(0, 2, seen.shape), frame_size=FULL_HD)
+        scene = Image.fromarray(thumbnail_of(places * SIZE, size=20))
+        thumbnail = np.asarray(scene.resize((MOST_CELLS, MOST_CELLS * 9 // 16)))
+        start = time.thread_time()
+        follower.see(sightings, thumbnail, seconds)
+        taken.append(1000 * (time.thread_time() - start))
+    print(f"mean {np.mean(taken):.2f} ms, 99th percentile {np.percentile(taken, 99):.2f} ms")
 
 
 @app.command()

@@ -1,39 +1,39 @@
-"""Counting the crossings that tracks make, and noticing when some may have been missed."""
+"""Counting the crossings that tracks make."""
 
-import math
-from collections import deque
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from edgecount.analytics.settings import Line
-from edgecount.analytics.tracker import Floats, Integers, Tracks
+from edgecount.analytics.arrays import Integers
+from edgecount.analytics.geometry import LineGeometry
+from edgecount.analytics.tracker import Tracks
 
-LONGEST_STEP_S = 0.35
-"""With more time than this between two counted frames, crossings may be missed."""
+# In sizes of the object. Whoever sways about a line within the first has not crossed it, unless
+# their track ends beyond the second.
+_SWAY = 1.0
+_NOISE = 0.2
+# A lorry need not go its own length beyond the line. This is a share of the frame's longer side.
+_WIDEST_SWAY = 0.05
 
-# In shares of the frame's longer side. Whoever sways about a line within the first has not
-# crossed it, unless their track ends beyond the second.
-_SWAY = 0.025
-_NOISE = 0.005
-# Objects outrun the tracker if most of the recent points begin a new track.
-_RECENT_S = 2.0
-_LEAST_NEW_TRACKS = 6
-# Among more new points than these, some three would be in line by chance.
-_FEW = 3
-_STRAIGHT = 0.04
-
-# What is remembered of a track for one line.
+# What is remembered of a track for one line. Lengths are pixels.
 _RELATION = np.dtype(
     [
         # Where it counts as being: 1 inside, -1 outside, 0 not known yet.
         ("side", np.float64),
-        # How far inside, and how far along, it was last seen.
+        # How far inside, and how far along, it was last seen, and when.
         ("distance", np.float64),
         ("along", np.float64),
-        # Whether it last changed sides between the line's ends.
-        ("has_passed", np.bool_),
+        ("time", np.float64),
+        # That distance without the movement of the whole picture.
+        ("unswayed", np.float64),
+        # How far inwards it has come by its own movement, and the furthest that was on `side`.
+        ("walked", np.float64),
+        ("furthest", np.float64),
+        ("was_stirring", np.bool_),
+        # When and where it last changed sides.
+        ("passed_time", np.float64),
+        ("passed_along", np.float64),
     ],
     align=True,
 )
@@ -45,98 +45,82 @@ class Crossing:
     direction: Literal["in", "out"]
     seconds_ago: float = 0.0
     """From the crossing to the frame that made it certain."""
+    along: float = 0.5
+    """Where, as a share of the way from the line's first end to its second."""
+    size: float = 0.0
+    """The object's, in pixels."""
 
 
 class Crossings:
     """It must be given every frame's tracks of one tracker."""
 
-    def __init__(self, lines: list[Line]) -> None:
-        self._lines = lines
+    def __init__(self, line_count: int) -> None:
         self._identities: Integers = np.zeros(0, np.int64)
-        self._relations = np.zeros((0, len(lines)), _RELATION)
+        self._relations = np.zeros((0, line_count), _RELATION)
 
-    def update(self, tracks: Tracks) -> Integers:
-        """The new crossings as (lines, 2): in and out."""
+    def update(self, tracks: Tracks, geometry: LineGeometry) -> list[Crossing]:
+        """The new ones, the earliest first."""
         self._align_with(tracks)
-        self._move(tracks)
-        side = self._relations["side"]
-        distance = self._relations["distance"]
-        needed = np.where(tracks.is_ending, _NOISE, _SWAY)[:, None]
-        is_across = (side * distance < -needed) & tracks.is_firm[:, None]
-        counts = is_across & self._relations["has_passed"]
-        crossed = np.c_[(counts & (side < 0)).sum(axis=0), (counts & (side > 0)).sum(axis=0)]
-        settles = is_across | ((side == 0) & (np.abs(distance) > _NOISE))
+        self._move(tracks, geometry)
+        relations = self._relations
+        side = relations["side"]
+        distance = relations["distance"]
+        sway = np.minimum(_SWAY * tracks.sizes, _WIDEST_SWAY * max(tracks.frame_size))[:, None]
+        needed = np.where(tracks.is_ending[:, None], _NOISE * sway, sway)
+        # A picture that sways carries the line over people who stand still, and a model's
+        # points wander among them.
+        has_walked = relations["furthest"] - side * relations["walked"] > sway
+        is_across = (side * distance < -needed) & has_walked
+        is_across &= tracks.is_firm[:, None]
+        settles = is_across | ((side == 0) & (np.abs(distance) > _NOISE * sway))
+        if not settles.any():
+            return []
         side[settles] = np.sign(distance[settles])
-        return crossed
+        relations["furthest"][settles] = (side * relations["walked"])[settles]
+        rows, lines = (each.tolist() for each in np.nonzero(is_across))
+        crossings = [
+            Crossing(
+                geometry.lines[line].name,
+                "in" if relation["side"] > 0 else "out",
+                tracks.time - float(relation["passed_time"]),
+                float(relation["passed_along"]),
+                float(tracks.sizes[row]),
+            )
+            for row, line, relation in zip(rows, lines, relations[is_across], strict=True)
+            if 0 <= relation["passed_along"] <= 1 and not tracks.is_part_of_another(row)
+        ]
+        return sorted(crossings, key=lambda crossing: -crossing.seconds_ago)
 
     def _align_with(self, tracks: Tracks) -> None:
         """Leave a row for each of the tracks. New ones come last, and begin with zeros."""
-        rows = np.searchsorted(self._identities, tracks.identities[~tracks.is_new])
-        relations = np.zeros((len(tracks.identities), len(self._lines)), _RELATION)
-        relations[: len(rows)] = self._relations.take(rows, axis=0)
-        self._relations = relations
+        if len(self._identities) != len(tracks.identities) or tracks.is_new.any():
+            rows = np.searchsorted(self._identities, tracks.identities[~tracks.is_new])
+            relations = np.zeros((len(tracks.identities), self._relations.shape[1]), _RELATION)
+            relations[: len(rows)] = self._relations.take(rows, axis=0)
+            self._relations = relations
         self._identities = tracks.identities
 
-    def _move(self, tracks: Tracks) -> None:
-        last_distance = self._relations["distance"]
-        last_along = self._relations["along"]
-        distance, along = _measured(self._lines, tracks.places, tracks.size)
+    def _move(self, tracks: Tracks, geometry: LineGeometry) -> None:
+        relations = self._relations
+        distance = geometry.distances(tracks.expected)
+        along = geometry.alongs(tracks.expected)
         # The others may have been seen in a frame of another size.
         is_seen = tracks.is_seen[:, None]
-        changed = is_seen & ((distance >= 0) != (last_distance >= 0))
-        if changed.any():
-            share = last_distance[changed] / (last_distance[changed] - distance[changed])
-            where = last_along[changed] + share * (along[changed] - last_along[changed])
-            self._relations["has_passed"][changed] = (where >= 0) & (where <= 1)
-        np.copyto(last_distance, distance, where=is_seen)
-        np.copyto(last_along, along, where=is_seen)
-
-
-class MissCheck:
-    """Notices frames that are too far apart for what moves in them."""
-
-    def __init__(self, lines: list[Line]) -> None:
-        self._lines = lines
-        self._has_begun = False
-        self._new = 0.0
-        self._seen = 0.0
-        self._newcomers: deque[tuple[float, Floats]] = deque(maxlen=3)
-
-    def may_have_missed(self, tracks: Tracks) -> bool:
-        if tracks.step_s is None:
-            is_break = self._has_begun
-            self._has_begun = True
-            self._new = self._seen = 0
-            return is_break
-        self._newcomers.append((tracks.time, tracks.places[tracks.is_new]))
-        fading = math.exp(-tracks.step_s / _RECENT_S)
-        self._new = fading * self._new + int(np.count_nonzero(tracks.is_new))
-        self._seen = fading * self._seen + int(np.count_nonzero(tracks.is_seen))
-        is_outrun = self._new >= max(_LEAST_NEW_TRACKS, self._seen / 2)
-        return tracks.step_s > LONGEST_STEP_S or is_outrun or self._has_a_runner(tracks.size)
-
-    def _has_a_runner(self, size: tuple[int, int]) -> bool:
-        """Whether new tracks began in three frames running, evenly spaced, across a line."""
-        if len(self._newcomers) < 3 or not all(0 < len(new) <= _FEW for _, new in self._newcomers):
-            return False
-        (start, first), (between, second), (end, third) = self._newcomers
-        ways = third[:, None] - first
-        expected = first + ways * (between - start) / ((end - start) or 1)
-        misses = np.linalg.norm(expected - second[:, None, None], axis=-1)
-        before, _ = _measured(self._lines, first, size)
-        after, _ = _measured(self._lines, third, size)
-        is_across = (after[:, None] * before < 0).any(axis=-1)
-        return bool(((misses < _STRAIGHT * np.linalg.norm(ways, axis=-1)) & is_across).any())
-
-
-def _measured(lines: list[Line], places: Floats, size: tuple[int, int]) -> tuple[Floats, Floats]:
-    """Each (places, lines): the distance towards the inside, and the share of the way along."""
-    corners = np.array([(*line.points, line.inside) for line in lines])
-    start, end, inside = corners.transpose(1, 0, 2) * size / max(size)
-    length = np.linalg.norm(end - start, axis=1, keepdims=True)
-    forward = (end - start) / length
-    inward = forward[:, ::-1] * (1, -1)
-    inward *= np.sign(((inside - start) * inward).sum(axis=1, keepdims=True))
-    distance = places @ inward.T - (start * inward).sum(axis=1)
-    along = (places @ forward.T - (start * forward).sum(axis=1)) / length.T
-    return distance, along
+        passes = is_seen & ((distance >= 0) != (relations["distance"] >= 0))
+        if passes.any():
+            last = relations[passes]
+            share = last["distance"] / (last["distance"] - distance[passes])
+            moved = along[passes] - last["along"]
+            relations["passed_along"][passes] = last["along"] + share * moved
+            relations["passed_time"][passes] = last["time"] + share * (tracks.time - last["time"])
+        is_stirring = tracks.is_stirring[:, None]
+        is_moving = is_seen & is_stirring & relations["was_stirring"]
+        relations["was_stirring"] = is_stirring
+        unswayed = distance - geometry.inward @ tracks.offset
+        relations["walked"] += is_moving * (unswayed - relations["unswayed"])
+        np.copyto(relations["distance"], distance, where=is_seen)
+        np.copyto(relations["unswayed"], unswayed, where=is_seen)
+        np.copyto(relations["along"], along, where=is_seen)
+        np.copyto(relations["time"], tracks.time, where=is_seen)
+        furthest = relations["furthest"]
+        np.maximum(furthest, relations["side"] * relations["walked"], out=furthest)

@@ -1,46 +1,59 @@
 """One class's crossings on one camera, and whether their totals are complete."""
 
 import math
+from collections.abc import Iterable
 
-from edgecount.analytics.crossings import Crossing, Crossings, MissCheck
-from edgecount.analytics.settings import Line
+from edgecount.analytics.crossings import Crossing, Crossings
+from edgecount.analytics.geometry import LineGeometry
+from edgecount.analytics.misses import BEGAN_ANEW, MissCheck
+from edgecount.analytics.motion import Motion
 from edgecount.analytics.tracker import Tracks
+from edgecount.runtime.results import in_words
+
+PANNING = "the whole picture keeps moving one way: fix the camera, with still surroundings in view"
 
 # So that whoever looks once a minute sees it. A recording's totals stay incomplete to its end.
 _INCOMPLETE_FOR_S = 60
+# On each side of a line, in sizes of the object, and at most this share of the frame's longer side.
+_LEAST_ROOM = 2.0
+_AMPLE_ROOM = 0.07
 
 
 class LineCounter:
-    def __init__(self, lines: list[Line], has_earlier_totals: bool = False) -> None:
+    def __init__(self, line_count: int, has_earlier_totals: bool = False) -> None:
         """Earlier totals mean that there was a time in which nobody counted."""
-        self.lines = lines
-        self.why_incomplete: str | None = None
-        """Why crossings may have been missed lately."""
-        self._crossings = Crossings(lines)
-        self._misses = MissCheck(lines)
+        self._crossings = Crossings(line_count)
+        self._misses = MissCheck()
         self._was_restarted = has_earlier_totals
-        self._incomplete_until = -math.inf
+        self._marked_until: dict[str, float] = {}
+        self._causes: list[str] = []
 
-    def update(
-        self, tracks: Tracks, clock: float, *, is_live: bool, may_be_low: bool
-    ) -> list[Crossing]:
-        causes = {
-            "following began anew": self._was_restarted and is_live,
-            "frames were too far apart for what moves in them": self._misses.may_have_missed(
-                tracks
-            ),
-            "the view was too crowded for the model": may_be_low,
-        }
-        self._was_restarted = False
-        cause = next((cause for cause, holds in causes.items() if holds), None)
-        if cause:
-            self.why_incomplete = cause
-            self._incomplete_until = clock + (_INCOMPLETE_FOR_S if is_live else math.inf)
-        elif clock >= self._incomplete_until:
-            self.why_incomplete = None
-        crossed = zip(self.lines, self._crossings.update(tracks).tolist(), strict=True)
-        crossings = []
-        for line, (entered, left) in crossed:
-            crossings += [Crossing(line.name, "in") for _ in range(entered)]
-            crossings += [Crossing(line.name, "out") for _ in range(left)]
+    @property
+    def why_incomplete(self) -> str | None:
+        """Why crossings may have been missed lately: each cause, a colon and its remedy."""
+        return in_words(self._marked_until)
+
+    def update(self, tracks: Tracks, motion: Motion, geometry: LineGeometry) -> list[Crossing]:
+        crossings = self._crossings.update(tracks, geometry)
+        if cause := self._misses.cause(tracks, motion, geometry):
+            self._causes.append(cause)
+        if motion.is_panning:
+            self._causes.append(PANNING)
+        for crossing in crossings:
+            needed = min(_LEAST_ROOM * crossing.size, _AMPLE_ROOM * max(tracks.frame_size))
+            if geometry.room(crossing.line) < needed:
+                self._causes.append(
+                    f"the line '{crossing.line}' is too near the picture's edge: move it inwards"
+                )
         return crossings
+
+    def review(self, other_causes: Iterable[str], clock: float, *, is_live: bool) -> None:
+        """After every frame, also one that was not followed."""
+        if self._was_restarted and is_live:
+            self._causes.append(BEGAN_ANEW)
+        self._was_restarted = False
+        marks = {cause: until for cause, until in self._marked_until.items() if until > clock}
+        for cause in (*self._causes, *other_causes):
+            marks[cause] = clock + (_INCOMPLETE_FOR_S if is_live else math.inf)
+        self._marked_until = marks
+        self._causes = []

@@ -9,6 +9,7 @@ from edgecount.runtime.polygons import MAX_CORNERS, checked_polygon
 from edgecount.tables import Name, Seconds, Table
 
 _LEAST_LENGTH = 0.005
+_LEAST_MARGIN = 0.03
 
 Limit = Annotated[float, Meta(ge=0, le=1e9)]
 Place = tuple[float, float]
@@ -25,6 +26,8 @@ class Mask(Table, frozen=True, kw_only=True):
 
 class Zone(Mask, frozen=True, kw_only=True):
     name: Name
+    dwell: bool = False
+    """Whether to measure how long objects stay in it."""
 
 
 class Line(Table, frozen=True, kw_only=True):
@@ -41,6 +44,12 @@ class Line(Table, frozen=True, kw_only=True):
             raise ValueError("the line's two ends are in one place")
         if abs((x1 - x0) * (y - y0) - (y1 - y0) * (x - x0)) / length < _LEAST_LENGTH:
             raise ValueError("`inside` lies in line with its ends; put it to one side")
+        margins = (max(x0, x1), max(y0, y1), 1 - min(x0, x1), 1 - min(y0, y1))
+        if round(min(margins), 6) < _LEAST_MARGIN:
+            raise ValueError(
+                "it runs along the frame's edge, so nothing can be seen on both sides of it; move "
+                f"it at least {_LEAST_MARGIN} inwards"
+            )
 
 
 class Alert(Table, frozen=True, kw_only=True, rename={"class_name": "class"}):

@@ -4,7 +4,7 @@ import math
 import random
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import av
@@ -164,15 +164,18 @@ class Camera:
             self.error = None
             self._offer(None if self._view_problem else frame)
 
-    def _play(self, frames: Iterable[Frame]) -> None:
+    def _thinned(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         last_tick = -1
         for index, frame in enumerate(frames):
             # Thinning by times that are a guess could leave far fewer frames than were asked for.
             rate = self.settings.rate if frame.is_timed else None
             tick = tick_of(frame.clock, rate) if rate else index
-            if tick == last_tick:
-                continue
+            if tick != last_tick:
+                yield frame
             last_tick = tick
+
+    def _play(self, frames: Iterable[Frame]) -> None:
+        for frame in _with_last_marked(self._thinned(frames)):
             with self._changed:
                 self._changed.wait_for(lambda: not self._waiting or self._stopping.is_set())
             if self._stopping.is_set():
@@ -188,6 +191,19 @@ class Camera:
             else:
                 self._waiting.clear()
             self._changed.notify_all()
+
+
+def _with_last_marked(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """Also where an error ends them."""
+    held = next(frames, None)
+    while held:
+        try:
+            following = next(frames, None)
+        except Exception:
+            yield replace(held, is_last=True)
+            raise
+        yield held if following else replace(held, is_last=True)
+        held = following
 
 
 def _describe(error: Exception) -> str:

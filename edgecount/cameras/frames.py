@@ -58,6 +58,8 @@ class Frame:
     """When a live stream's frame was taken, in seconds on a clock of its own."""
     is_timed: bool = True
     """False in a recording that does not state its frame rate, so that `position` is a guess."""
+    is_last: bool = False
+    """Whether no frame of the recording will be counted after it."""
     is_damaged: bool = False
     pixel_aspect: float = 1.0
     """A stored pixel's width over its height."""

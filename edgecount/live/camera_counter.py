@@ -66,9 +66,10 @@ class CameraPlan:
             if len(named) > 1 or named[0] not in alerts:
                 raise UsageError(f"the alert '{alert.name}' needs a class of: {', '.join(alerts)}")
             alerts[named[0]].append(alert)
-        if settings.lines and "points" not in bundle.manifest.pipeline.gives:
+        if settings.has_tracks and "points" not in bundle.manifest.pipeline.gives:
+            needs = "lines need" if settings.lines else "dwell needs"
             raise UsageError(
-                f"lines need points, and {bundle.path} gives none; 'edgecount distill' makes a "
+                f"{needs} points, and {bundle.path} gives none; 'edgecount distill' makes a "
                 "student of it that does"
             )
         return cls(settings, bundle, bundle.manifest.pipeline.adjusted(overrides), alerts)
@@ -90,7 +91,7 @@ class CameraCounter:
         self.pipeline = self._predictor.pipeline
         self.passes = self._predictor.passes(self.classes)
         self.unchanged_frames = 0
-        self._zones = Zones(settings.zones, settings.masks, bool(settings.lines))
+        self._zones = Zones(settings.zones, settings.masks, settings.has_tracks)
         self._cutter = FrameCutter(camera, self._predictor, self.model, self._zones.watched)
         self._thumbnailer = Thumbnailer()
         self._last: Prepared | None = None

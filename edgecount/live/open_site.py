@@ -99,6 +99,7 @@ class OpenSite:
             if reporter and reporter.counter is not counter:
                 reporter.configure(counter, self.ledger)
             self.reporters[camera.name] = reporter or Reporter(counter, self.ledger)
+            self.reporters[camera.name].guard_view(self.site.outputs.totals)
             own_spaces = [space for space in self.spaces if camera.name in space.plan.doors]
             self.reporters[camera.name].spaces = own_spaces
             camera.configure(counter.settings, keeps_bursts=bool(counter.settings.lines))

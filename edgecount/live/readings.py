@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from edgecount.analytics.crossings import Crossing
 from edgecount.analytics.occupancy import Occupancy
+from edgecount.analytics.tracker import Tracks
 from edgecount.live.events import Event, iso_time
 from edgecount.runtime.drawing import points_as_lists
 from edgecount.runtime.results import MAY_BE_LOW, in_words
@@ -64,6 +65,8 @@ class Reading:
     lines: dict[str, Totals] = field(default_factory=dict)
     crossings: tuple[Crossing, ...] = ()
     """Those that this frame made certain. A live camera's `lines` lag until they are stored."""
+    tracks: Tracks | None = None
+    """After the last frame that showed something new, if the camera has lines or dwell."""
     dwell: dict[str, float | None] = field(default_factory=dict)
     """By zone: the recent mean stay in seconds, or None if no stay has ended lately."""
     is_turned: bool = False
@@ -100,7 +103,9 @@ class Reading:
         doubts = [MAY_BE_LOW] if self.may_be_low else []
         doubts += self.doubts
         if self.why_incomplete:
-            doubts.append(f"the lines' totals are incomplete: {self.why_incomplete}")
+            causes = (each for each in self.why_incomplete.split("; ") if each not in self.doubts)
+            others = in_words(causes)
+            doubts.append("the lines' totals are incomplete" + (f": {others}" if others else ""))
         for space in self.spaces:
             if space.doubt:
                 cause = "" if self.why_incomplete else f": {space.doubt}"
@@ -125,6 +130,7 @@ class Reading:
             "doubt": self.doubt,
             "smoothed": self.smoothed,
             "zones": self.zones,
+            "dwell": self.dwell,
             "alerts": self.alerts,
             "lines": self.lines,
             "lines_incomplete": self.lines_incomplete,

@@ -5,12 +5,16 @@ import math
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from edgecount.analytics.class_state import ClassState
 from edgecount.analytics.crossings import Crossing
+from edgecount.analytics.following import FollowedClass, Following, Moment
+from edgecount.analytics.turning import TURNED
 from edgecount.analytics.zones import Zoned
 from edgecount.cameras.frames import Frame
+from edgecount.cameras.sources.source import is_file
 from edgecount.live.camera_counter import CameraCounter, Prepared
 from edgecount.live.changes import Changes
 from edgecount.live.clock import ClockCheck
@@ -18,8 +22,15 @@ from edgecount.live.ledger import Ledger
 from edgecount.live.outputs.base import View
 from edgecount.live.publisher import Publisher
 from edgecount.live.readings import Reading, Totals
+from edgecount.live.site import SHAPES
 from edgecount.live.spaces import Space
+from edgecount.live.view_guard import ViewGuard, view_file
 
+_TOO_CROWDED = "the view was too crowded for the model: raise the camera's scale"
+_UNTIMED = (
+    "the recording does not state its frame rate: give it to the camera, as in "
+    "options = { framerate = 5 }"
+)
 _REPEAT_S = 5.0
 _log = logging.getLogger(__name__)
 
@@ -42,6 +53,8 @@ class Reporter:
         """Those that have a door on this camera."""
         self._changes = Changes()
         self._states: dict[str, ClassState] = {}
+        self._following: Following | None = None
+        self._guard: ViewGuard | None = None
         self._outage = _Outage()
         self._clock = ClockCheck()
         self._why_mistimed: str | None = None
@@ -50,9 +63,9 @@ class Reporter:
         self.configure(counter, ledger)
 
     def configure(self, counter: CameraCounter, ledger: Ledger | None) -> None:
-        """Alerts keep their states. Tracks go on if the lines and the connection stay."""
+        """Alerts keep their states. Tracks go on if what they serve and the connection stay."""
         is_same_camera = counter.camera is self.counter.camera
-        keeps_tracks = is_same_camera and counter.settings.lines == self.counter.settings.lines
+        keeps_tracks = is_same_camera and _followed(counter) == _followed(self.counter)
         self.counter = counter
         self._ledger = ledger
         if not is_same_camera:
@@ -62,10 +75,28 @@ class Reporter:
         self._states = {name: earlier.get(name) or ClassState() for name in counter.classes}
         for name, state in self._states.items():
             state.set_alerts(counter.alerts[name], counter.settings.smoothing)
-            if not (keeps_tracks and name in earlier):
-                totals = self._totals(name, counter.camera.is_live)
-                has_totals = any(any(line.values()) for line in totals.values())
-                state.set_lines(counter.settings.lines, has_totals)
+        settings = counter.settings
+        if not settings.has_tracks:
+            self._following = None
+        elif not (keeps_tracks and self._following):
+            classes = {name: self._has_totals(name) for name in counter.classes}
+            self._following = Following(settings.lines, settings.zones, settings.masks, classes)
+
+    def guard_view(self, totals: str | None) -> None:
+        """Look out for a turn of the camera, if it is live and anything is drawn on its view."""
+        settings = self.counter.settings
+        has_shapes = any(getattr(settings, kind) for kind in SHAPES)
+        if totals is None or not has_shapes or is_file(settings.source):
+            self._guard = None
+            return
+        path = view_file(Path(totals), settings.name)
+        if self._guard is None or self._guard.path != path:
+            self._guard = ViewGuard(settings.name, path)
+
+    def accept_view(self) -> None:
+        """The camera's present view is the right one. Any thread may call this."""
+        if guard := self._guard:
+            guard.accept()
 
     def counted(self, frame: Frame, prepared: Prepared, zoned: Zoned, publisher: Publisher) -> None:
         camera = self.counter.camera
@@ -78,9 +109,15 @@ class Reporter:
             _log.info("%s: counting again", camera.name)
             self._outage.problem = None
         result = zoned.result
-        state = self._states[result.class_name]
+        self._states[result.class_name].update(zoned, frame.clock)
         is_live = frame.position is None
-        crossings = state.update(zoned, frame.own_time, frame.clock, is_live)
+        doubts = (*result.doubts, *self._doubts_of_view(frame, prepared))
+        crossings = []
+        if self._following and zoned.followed:
+            moment = Moment(prepared.thumbnail, frame.own_time, frame.clock, is_live, frame.is_last)
+            causes = (*doubts, _TOO_CROWDED) if result.may_be_low else doubts
+            crossings = self._following.update(result.class_name, zoned.followed, moment, causes)
+        followed = self._following.classes[result.class_name] if self._following else None
         for crossing in crossings:
             self._add_crossing(result.class_name, crossing, frame.position)
         reading = self._reading(
@@ -90,10 +127,12 @@ class Reporter:
             position=frame.position,
             count=result.count,
             may_be_low=result.may_be_low,
-            doubts=result.doubts,
+            doubts=doubts,
             zones=zoned.zones,
             crossings=tuple(crossings),
-            why_incomplete=self._why_incomplete(state, is_live),
+            tracks=followed.tracks if followed else None,
+            dwell={name: each.mean_s for name, each in followed.dwells.items()} if followed else {},
+            why_incomplete=self._why_incomplete(followed, is_live),
             size=(result.width, result.height),
             working_size=prepared.tiles.resized_size,
             points=result.points,
@@ -105,13 +144,13 @@ class Reporter:
         camera = self.counter.camera
         now = time.monotonic()
         self._outage.seen = max(self._outage.seen, frame.arrived if frame else now)
-        is_file = not camera.is_live
+        is_recording = not camera.is_live
         # A live camera's next repeat tells of another cause, but a file may have ended by then.
-        is_new = self._outage.problem is None or (is_file and problem != self._outage.problem)
+        is_new = self._outage.problem is None or (is_recording and problem != self._outage.problem)
         is_due = is_new or now - self._outage.reported >= _REPEAT_S
         if is_due and problem != self._outage.problem:
             _log.warning("%s: unavailable: %s", camera.name, problem)
-        if not (is_due or (is_file and frame)):
+        if not (is_due or (is_recording and frame)):
             return
         self._outage.problem = problem
         self._outage.reported = now
@@ -120,10 +159,11 @@ class Reporter:
             reading = self._reading(
                 name,
                 now,
-                not is_file,
+                not is_recording,
                 position=frame.position if frame else None,
                 problem=problem,
                 zones=dict.fromkeys(zone.name for zone in self.counter.settings.zones),
+                dwell={zone.name: None for zone in self.counter.settings.zones if zone.dwell},
             )
             publisher.publish(reading, None)
 
@@ -171,12 +211,22 @@ class Reporter:
         lines = self.counter.settings.lines
         return {line.name: self._total(class_name, line.name, is_live) for line in lines}
 
-    def _why_incomplete(self, state: ClassState, is_live: bool) -> str | None:
-        if not state.lines:
+    def _has_totals(self, class_name: str) -> bool:
+        totals = self._totals(class_name, self.counter.camera.is_live)
+        return any(any(line.values()) for line in totals.values())
+
+    def _doubts_of_view(self, frame: Frame, prepared: Prepared) -> tuple[str, ...]:
+        if self._guard and frame.position is None:
+            self._guard.update(prepared.thumbnail, frame.clock)
+            return (TURNED,) if self._guard.is_turned else ()
+        return (_UNTIMED,) if self._following and not frame.is_timed else ()
+
+    def _why_incomplete(self, followed: FollowedClass | None, is_live: bool) -> str | None:
+        if not (followed and followed.lines):
             return None
         if is_live and self._ledger and self._ledger.fault:
-            return "their file cannot be written"
-        return state.lines.why_incomplete
+            return "their file cannot be written: check the disk"
+        return followed.lines.why_incomplete
 
     def _check_clock(self, unix_time: float, monotonic: float) -> str | None:
         doubt = self._clock.doubt(unix_time, monotonic)
@@ -197,6 +247,7 @@ class Reporter:
             # A recording goes by its own positions.
             why_mistimed=self._check_clock(unix_time, monotonic) if is_live else None,
             is_recording=not is_live,
+            is_turned=bool(is_live and self._guard and self._guard.is_turned),
             camera=counter.camera.name,
             source=counter.camera.shown_source,
             class_name=class_name,
@@ -209,3 +260,9 @@ class Reporter:
             **fields,
         )
         return self._with_spaces_and_events(reading)
+
+
+def _followed(counter: CameraCounter) -> tuple[object, ...]:
+    settings = counter.settings
+    timed_zones = [zone for zone in settings.zones if zone.dwell]
+    return (counter.classes, settings.lines, timed_zones, settings.masks)

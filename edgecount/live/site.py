@@ -53,6 +53,12 @@ class CameraSettings(SourceSettings, frozen=True, kw_only=True):
         for alert in self.alerts:
             if alert.zone not in (None, *(zone.name for zone in self.zones)):
                 raise ValueError(f"the alert '{alert.name}' is for an unknown zone '{alert.zone}'")
+        if any(zone.dwell for zone in self.zones) and self.rate is not None and self.rate < 1:
+            raise ValueError("dwell needs a count every second; raise `rate`, or leave it out")
+
+    @property
+    def has_tracks(self) -> bool:
+        return bool(self.lines) or any(zone.dwell for zone in self.zones)
 
     @property
     def why_too_slow(self) -> str | None:

@@ -48,6 +48,7 @@ def test_objects_come_back_in_the_pictures_pixels_with_the_surest_first(scale):
     assert result.count == 2 and isinstance(result.count, int)
     assert_close(result.points[:, :2] * scale, [(61.3, 98.6), (32, 20)], 0.01)
     assert_close(result.sizes * scale, [40, 10], 1e-3)
+    assert_close(result.faint[:, [0, 1, 3]] * scale, [(100, 41, 10)], 0.01)
     assert result.to_dict()["sizes"] == [40 / scale, 10 / scale]
     assert result.density.shape == (32, 32)
 

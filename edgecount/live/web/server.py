@@ -104,6 +104,12 @@ def make_app(settings: WebSettings, status: SiteStatus, metrics: Metrics) -> ASG
             return refusal(503, "it is set, but the totals file cannot be written; see the log")
         return json_response(_describe_space(named[0]))
 
+    def accept(request: Request) -> Response:
+        _json_of(request)
+        camera = panel_of(request).counter.camera.name
+        status.reporters[camera].accept_view()
+        return json_response({"camera": camera})
+
     def health(request: Request) -> tuple[bool, dict[str, Any]]:
         counters = status.counters
         failing = _failing(status)
@@ -121,6 +127,7 @@ def make_app(settings: WebSettings, status: SiteStatus, metrics: Metrics) -> ASG
         Route("/view/{number:int}", view),
         Route("/shapes/{number:int}", shapes, methods=["POST"]),
         Route("/occupancy", correct, methods=["POST"]),
+        Route("/accept/{number:int}", accept, methods=["POST"]),
         *history_routes(status),
         *metrics.routes(health),
     ]

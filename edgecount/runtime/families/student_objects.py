@@ -30,6 +30,8 @@ USUAL_THRESHOLD = 0.4
 
 # Scores this far from the threshold hardly bear on the count.
 _SOFTNESS = 0.15
+# A peak above this may still be an object that is partly hidden.
+_FAINT = 0.1
 
 
 class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-objects"):
@@ -108,13 +110,18 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
         scores = self.joined(outputs["scores"][:, slot], tiles)
         log_sizes = self.joined(outputs["log_sizes"][:, slot], tiles)
         density = self.joined(outputs["density"][:, slot], tiles)
-        cells = self._objects(scores, log_sizes, density)
-        cells = cells[np.argsort(-scores.flat[cells], kind="stable")]
+        peaks = object_peaks(scores, log_sizes, min(self.threshold, _FAINT), CELL)
+        counted = self._objects(peaks, scores, density)
+        counted = counted[np.argsort(-scores.flat[counted], kind="stable")]
+        cells = np.concatenate([counted, np.setdiff1d(peaks, counted, assume_unique=True)])
         factors = np.divide(tiles.original_size, tiles.resized_size)
-        places = np.minimum(summits(scores, cells) * CELL * factors, tiles.original_size)
-        points = np.c_[places, scores.flat[cells]].astype(np.float32)
-        sizes = np.exp(log_sizes.flat[cells]) * np.sqrt(factors.prod())
-        return Found(len(points), points, density.copy, sizes=sizes.astype(np.float32))
+        rows = np.empty((len(cells), 4), np.float32)
+        rows[:, :2] = np.minimum(summits(scores, cells) * CELL * factors, tiles.original_size)
+        rows[:, 2] = scores.flat[cells]
+        rows[:, 3] = np.exp(log_sizes.flat[cells]) * np.sqrt(factors.prod())
+        count = len(counted)
+        points = rows[:count, :3].copy()
+        return Found(count, points, density.copy, sizes=rows[:count, 3].copy(), faint=rows[count:])
 
     def count_slopes(self, outputs: Tensors) -> Tensors:
         distance = (outputs["scores"] - self.threshold) / _SOFTNESS
@@ -138,14 +145,15 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
         # A score at the threshold flips on any rounding, so small counts get an absolute margin.
         return count_differences(expected, actual, floor=100)
 
-    def _objects(self, scores: Map, log_sizes: Map, density: Map) -> NDArray[np.intp]:
-        """The flat indices of their cells."""
-        peaks = object_peaks(scores, log_sizes, self.threshold, CELL)
-        return np.union1d(peaks, packed_cells(scores, density))
+    def _objects(self, peaks: NDArray[np.intp], scores: Map, density: Map) -> NDArray[np.intp]:
+        """The flat indices of their cells. `peaks` may include some that are too low."""
+        return np.union1d(peaks[scores.flat[peaks] > self.threshold], packed_cells(scores, density))
 
     def _counts(self, outputs: Tensors) -> list[int]:
         """Of each row and class."""
-        maps = outputs["scores"], outputs["log_sizes"], outputs["density"]
-        return [
-            len(self._objects(*(each[at] for each in maps))) for at in np.ndindex(maps[0].shape[:2])
-        ]
+        counts = []
+        for at in np.ndindex(outputs["scores"].shape[:2]):
+            scores = outputs["scores"][at]
+            peaks = object_peaks(scores, outputs["log_sizes"][at], self.threshold, CELL)
+            counts.append(len(self._objects(peaks, scores, outputs["density"][at])))
+        return counts

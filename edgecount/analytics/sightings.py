@@ -1,0 +1,52 @@
+"""What a model saw in one frame, in the form that tracking needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgecount.analytics.arrays import Flags, Floats
+from edgecount.runtime.polygons import Region
+from edgecount.runtime.results import Result
+
+# For a model that gives no sizes, as a share of the frame's longer side.
+_USUAL_SIZE = 0.025
+# Such models' scores are on no common scale, so all their points get this one.
+_USUAL_SCORE = 0.6
+
+
+@dataclass(frozen=True)
+class Sightings:
+    """Each array has a row for each. Lengths are pixels of the upright frame."""
+
+    places: Floats
+    """(sightings, 2): x and y."""
+    scores: Floats
+    sizes: Floats
+    is_counted: Flags
+    """The others are too faint to be counted. They continue a track, but begin none."""
+    frame_size: tuple[int, int]
+    """(width, height)."""
+
+    @classmethod
+    def of(cls, result: Result, region: Region | None = None) -> "Sightings":
+        points = result.require_points()
+        frame_size = (result.width, result.height)
+        rows = np.empty((len(points), 4))
+        rows[:, :3] = points
+        if result.sizes is None:
+            rows[:, 2:] = _USUAL_SCORE, _USUAL_SIZE * max(frame_size)
+        else:
+            rows[:, 3] = result.sizes
+        if result.faint is not None:
+            rows = np.concatenate([rows, result.faint])
+        is_counted = np.arange(len(rows)) < len(points)
+        if region:
+            is_inside = lie_in(region, rows[:, :2], frame_size)
+            rows = rows[is_inside]
+            is_counted = is_counted[is_inside]
+        return cls(rows[:, :2], rows[:, 2], rows[:, 3], is_counted, frame_size)
+
+
+def lie_in(region: Region, places: Floats, frame_size: tuple[int, int]) -> Flags:
+    """`places` is (places, 2), in pixels."""
+    return region.contains(*(places / frame_size).clip(0, 1 - 1e-9).T)
