@@ -1,6 +1,7 @@
 """A webhook's receiver on loopback."""
 
 import json
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -13,6 +14,8 @@ class Receiver:
     status: int = 200
     """What it answers, once `statuses` are used up."""
     statuses: list[int] = field(default_factory=list)
+    hangs: bool = False
+    """While it does, it answers no request. It then closes those, and accepts none of them."""
     requests: list = field(default_factory=list)
     """Each one's path, headers and body."""
     events: list[dict] = field(default_factory=list)
@@ -20,6 +23,10 @@ class Receiver:
 
     def answer(self, request):
         body = request.rfile.read(int(request.headers["Content-Length"]))
+        if self.hangs:
+            while self.hangs:
+                time.sleep(0.05)
+            return
         status = self.statuses.pop(0) if self.statuses else self.status
         self.requests.append((request.path, request.headers, body))
         if status == 200:
@@ -31,4 +38,7 @@ class Receiver:
 def webhook_receiver(certificate=None):
     receiver = Receiver()
     with web_server(receiver.answer, certificate) as receiver.origin:
-        yield receiver
+        try:
+            yield receiver
+        finally:
+            receiver.hangs = False

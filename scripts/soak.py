@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from threading import Timer
@@ -51,6 +51,8 @@ ROUND_S = 12
 SECRET = "the-hooks-secret"
 OUTPUTS = {"broker": "mqtt", "webhook": "webhook #1"}
 """What /health calls the output that each of these faults hits."""
+HOOK_FAULTS = {1: "hang", 3: "refuse"}
+"""By their places among every ten faults."""
 SIZES = ((1280, 720), (1024, 576))
 
 app = typer.Typer(add_completion=False)
@@ -67,6 +69,8 @@ class Fault:
     failing_during: list[str] | None = None
     failing_after: list[str] | None = None
     """The outputs that /health named."""
+    shown: str = field(default="", repr=False)
+    """What the web server answered while the webhook failed."""
 
 
 def moving_clip(path, size, fps, seed=0):
@@ -185,8 +189,8 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
             # Most come during the fault, and some during the recovery.
             reloading = Timer(chance.uniform(0, seconds + 5), reload, [len(done)])
             reloading.start()
-            if len(done) % 5 == 1:
-                fault = _turn_away(receiver, seconds, port)
+            if len(done) % 10 in HOOK_FAULTS:
+                fault = _turn_away(receiver, HOOK_FAULTS[len(done) % 10], seconds, port)
             elif len(done) % 5 == 4:
                 fault = disturb(mosquitto, "broker", kind, seconds, port)
                 fault.recovered = _await_mqtt(seen, names) - fault.end
@@ -207,6 +211,7 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
         ended, stop_s = time.time(), watcher.terminate(status=None)
         checks = _judge_totals(watcher, seen, folder / "history.db", len(done))
         checks += _judge_events(watcher, receiver, folder, done)
+        checks.append(_judge_secret(watcher, seen, receiver, folder, done))
     checks += _judge(watcher.lines, done, samples, started, ended)
     checks += _judge_outputs(done, lost, watcher.process.returncode, watcher.log)
     checks.append((f"SIGTERM took {stop_s:.2f} s", stop_s <= 2))
@@ -219,14 +224,17 @@ def faults(bundle: Path, minutes: float = 20, cameras: int = 8, rate: float = 0.
     raise typer.Exit(0 if all(passed for _, passed in checks) else 1)
 
 
-def _turn_away(receiver, seconds, port):
-    """The webhook's receiver answers 503 for a while, and must get those events afterwards."""
-    fault = Fault("webhook", "refuse", time.time())
+def _turn_away(receiver, kind, seconds, port):
+    """The webhook's receiver hangs or answers 503, and must get those events afterwards."""
+    fault = Fault("webhook", kind, time.time())
+    receiver.hangs = kind == "hang"
     receiver.status = 503
     time.sleep(seconds)
     fault.failing_during = failing_outputs(port)
+    fault.shown = "".join(fetch(port, path)[1] for path in ("/health", "/metrics", "/state"))
     had = len(receiver.events)
     receiver.status = 200
+    receiver.hangs = False
     fault.end = time.time()
     eventually(lambda: len(receiver.events) > had, 3 * LIMIT_S)
     fault.recovered = time.time() - fault.end
@@ -364,7 +372,10 @@ def _judge_events(watcher, receiver, folder, done):
     through_doors = [sum(n for (_, own), n in totals.items() if own == way) for way in ways]
     imbalance = sum(day["imbalance"] for day in days)
     lowest = min(line["spaces"]["shop"] for line in watcher.lines if line["spaces"])
-    shown = "".join(watcher.log) + json.dumps([watcher.lines, events])
+    visitors = defaultdict(list)
+    for line in (line for line in watcher.lines if line["spaces"]):
+        visitors[line["camera"]].append(line["space_details"]["shop"]["today"]["in"])
+    falls = max((np.diff(own) < 0).sum() for own in visitors.values())
     return [
         (f"{crossings.total()} events for {totals.total()} stored crossings", crossings == totals),
         (f"the webhook got {received.total()} of {written.total()} events", received == written),
@@ -382,8 +393,20 @@ def _judge_events(watcher, receiver, folder, done):
             [sum(day[way] for day in days) for way in ways] == through_doors
             and occupancy["inside"] + imbalance == through_doors[0] - through_doors[1],
         ),
-        (f"the webhook's URL was shown {shown.count(SECRET)} times", SECRET not in shown),
+        (f"the day's visitors fell {falls} times, with one reset", falls == 1),
     ]
+
+
+def _judge_secret(watcher, seen, receiver, folder, done):
+    """Only the site file and the receiver may have it."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != "site.toml"]
+    said = str([watcher.log, watcher.lines, seen.history, [fault.shown for fault in done]])
+    shown = said.count(SECRET) + sum(path.read_bytes().count(SECRET.encode()) for path in files)
+    is_used = {path for path, _, _ in receiver.requests} == {f"/{SECRET}"}
+    return (
+        f"the webhook's secret is {shown} times in the log, MQTT, the pages and {len(files)} files",
+        is_used and not shown,
+    )
 
 
 def _judge_outputs(done, lost, status, log):
