@@ -18,7 +18,7 @@ from edgecount.live.site_file import checked, read_site
 from edgecount.live.spaces import Space, SpacePlan
 from edgecount.runtime.errors import SiteError
 from harness import ROOT
-from harness.clips import write_site
+from harness.clips import BLACK, write_site
 from harness.services import HOST, Subscriber, Watcher, broker, eventually, free_port
 from harness.walkers import DOOR, PASSING, frame_of, walking_clip
 from harness.web_client import Client
@@ -286,10 +286,17 @@ def test_a_live_space_from_its_door_to_every_output(mjpeg, tmp_path):
                 client.get("/metrics", **bearer).data + client.get("/state", **bearer).data
             ).decode()
             assert 'edgecount_occupancy{class="people",space="shop"} 5.0' in shown
+            mjpeg.picture = BLACK
+            eventually(lambda: seen.last["s/spaces/shop/may_have_missed"] == "ON")
+            assert seen.last["s/spaces/shop/doubtful"] == "ON"
+            metrics = client.get("/metrics", **bearer).data.decode()
+            assert 'occupancy_may_have_missed{class="people",space="shop"} 1.0' in metrics
+            eventually(lambda: len(hook.events) == 3)
             watcher.terminate(status=1)
     assert any("events lost by the webhook #2 (removed) output: 1" in line for line in watcher.log)
     events = events_in(tmp_path / "events.jsonl")
-    assert hook.events == events and [each["event"] for each in events] == ["crossing", "alert"]
+    assert hook.events == events
+    assert [each["event"] for each in events] == ["crossing", "alert", "camera"]
     assert list(events[0]) == ["event", "time", "camera", "class", "line", "direction"]
     assert (
         hook.requests[0][0] == "/s3cr3t" and "s3cr3t" not in f"{shown} {watcher.log} {seen.history}"

@@ -64,6 +64,7 @@ class Topics:
         base = self._space(space.name)
         today = space.occupancy.today
         yield f"{base}/doubtful", _SWITCH[bool(space.doubt)]
+        yield f"{base}/may_have_missed", _SWITCH[space.occupancy.may_have_missed]
         yield f"{base}/inside", str(space.occupancy.inside)
         yield f"{base}/imbalance", str(today.imbalance)
         for alert, is_on in space.alerts.items():
@@ -82,6 +83,7 @@ class Topics:
         yield entity("sensor", "visitors today", f"{base}/visitors", number | _TOTAL)
         yield entity("sensor", "imbalance today", f"{base}/imbalance", number)
         yield entity("binary_sensor", "doubtful", f"{base}/doubtful", problem)
+        yield entity("binary_sensor", "may have missed", f"{base}/may_have_missed", problem)
         for alert in plan.settings.alerts:
             yield entity("binary_sensor", alert.name, f"{base}/alerts/{slug(alert.name)}", problem)
 

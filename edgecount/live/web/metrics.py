@@ -77,6 +77,7 @@ class Metrics(Monitoring, Collector):
 
         inside = gauge("occupancy", "How many are inside.")
         doubtful = gauge("occupancy_doubtful", "1 while a door's totals are.")
+        missed = gauge("occupancy_may_have_missed", "1 from a gap until a reset or a correction.")
         visitors = gauge("visitors_today", "Entries since the space's day began.")
         imbalance = gauge("imbalance_today", "Entries less exits that nobody inside accounts for.")
         alerts = gauge("space_alert", "1 while an alert is on.", "alert")
@@ -87,11 +88,12 @@ class Metrics(Monitoring, Collector):
             labels = [printable(space.name), space.plan.class_name]
             inside.add_metric(labels, reading.occupancy.inside)
             doubtful.add_metric(labels, bool(reading.doubt))
+            missed.add_metric(labels, reading.occupancy.may_have_missed)
             visitors.add_metric(labels, reading.occupancy.today.entered)
             imbalance.add_metric(labels, reading.occupancy.today.imbalance)
             for name, is_on in reading.alerts.items():
                 alerts.add_metric([*labels, name], is_on)
-        return [inside, doubtful, visitors, imbalance, alerts]
+        return [inside, doubtful, missed, visitors, imbalance, alerts]
 
     def _cameras(self) -> list[Metric]:
         up = _gauge("camera_up", "1 while the camera is being counted.")
