@@ -2,11 +2,9 @@
 
 import csv
 import json
-import os
 import re
 import time
 from datetime import datetime, timedelta
-from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
@@ -16,6 +14,7 @@ from playwright.sync_api import expect
 from edgecount.live.history.database import HEAT_SHAPE, Bucket, Database, Heat, Series
 from edgecount.live.site_file import read_site
 from harness.clips import BLACK, write_site
+from harness.screens import DESKTOP, LANDSCAPE, PHONE, check_fit, on_each_screen
 from harness.services import HOST, Watcher, fetch, free_port
 from harness.walkers import DOOR, frame_of
 from harness.web_cameras import web_server
@@ -25,14 +24,12 @@ pytestmark = [pytest.mark.needs("chromium"), pytest.mark.usefixtures("own_cache"
 NAME = '<img src=x onerror="alert(1)"> \\ "door"'
 TOKEN = "a&token #of+some%length"
 PEOPLE = [(0.15, 0.3), (0.3, 0.55), (0.8, 0.4)]
+BACK_DOOR = DOOR | {"name": "back", "points": [[0.9, 0], [0.9, 1]]}
 ZONES = [
     {"name": "2", "polygon": [[0, 0.1], [0.4, 0.1], [0.4, 1], [0, 1]]},
     {"name": "1", "polygon": [[0.6, 0.2], [1, 0.2], [1, 0.9], [0.6, 0.9]]},
     {"name": "zone 1", "polygon": [[0.42, 0.7], [0.58, 0.7], [0.58, 1]]},
 ]
-DESKTOP = {"width": 1920, "height": 1000}
-PHONE = {"width": 390, "height": 760}
-LANDSCAPE = {"width": 760, "height": 390}
 
 
 @pytest.fixture(autouse=True)
@@ -45,29 +42,13 @@ def at_noon():
     time.tzset()
 
 
-@pytest.fixture
-def screen(page, mjpeg):
-    """Returns a function that checks that the page fits both widths.
-
-    It saves screenshots, if EDGECOUNT_SCREENSHOTS names a folder.
-    """
+@pytest.fixture(autouse=True)
+def people_in_view(page, mjpeg):
     page.set_viewport_size(DESKTOP)
     mjpeg.picture = frame_of(PEOPLE)
 
-    def shoot(name, sizes=(DESKTOP, PHONE)):
-        before = page.viewport_size
-        for size in sizes:
-            page.set_viewport_size(size)
-            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-            if folder := os.environ.get("EDGECOUNT_SCREENSHOTS"):
-                path = Path(folder) / f"{name}-{size['width']}.png"
-                page.screenshot(path=path, full_page=not page.locator("dialog").is_visible())
-        page.set_viewport_size(before)
 
-    return shoot
-
-
-def test_alerts_zones_ages_and_outages(page, screen, mjpeg, tmp_path):
+def test_alerts_zones_ages_and_outages(page, mjpeg, tmp_path):
     port = free_port()
     plain = {"source": mjpeg.url, "rate": 2}
     names = ("low stock", "nearly sold out of everything", "order more from the warehouse")
@@ -90,9 +71,8 @@ def test_alerts_zones_ages_and_outages(page, screen, mjpeg, tmp_path):
         expect(first.locator(".dots")).to_have_attribute("d", re.compile(r"^(M[^M]+){3}$"))
         expect(first.locator(".dots")).to_have_css("stroke-width", "9px")
         expect(first.locator(".readout")).to_contain_text(": people ")
-        screen("counting")
-        for size in (DESKTOP, PHONE):
-            page.set_viewport_size(size)
+        for size in on_each_screen(page):
+            check_fit(page, "counting")
             box = first.locator(".picture").bounding_box()
             assert box["width"] > min(0.85 * size["width"], 850)
             assert header.bounding_box()["height"] < 0.1 * size["height"]
@@ -120,10 +100,10 @@ def test_alerts_zones_ages_and_outages(page, screen, mjpeg, tmp_path):
         expect(first.locator(".figures")).to_contain_text("stopped at")
         expect(first.locator(".age")).to_contain_text("last count")
         expect(first.locator(".count")).to_have_text("\N{EN DASH}")
-        screen("stopped")
+        check_fit(page, "stopped")
 
 
-def test_what_is_drawn_stays_and_is_pasted_to_its_own_camera(page, screen, mjpeg, tmp_path):
+def test_what_is_drawn_stays_and_is_pasted_to_its_own_camera(page, mjpeg, tmp_path):
     port = free_port()
     site = tmp_path / "site.toml"
     site.write_text(
@@ -150,40 +130,44 @@ def test_what_is_drawn_stays_and_is_pasted_to_its_own_camera(page, screen, mjpeg
     with Watcher("--config", site) as watcher:
         watcher.next_line(30, camera="a", status="ok")
         assert any("b: lines need 5 counts a second" in line for line in watcher.log)
-        page.goto(f"http://{HOST}:{port}/")
-        expect(page.locator(".too-slow").last).to_contain_text("rate = 1")
-        page.get_by_role("button", name="Draw").first.click()
-        draw("Zone", (0.1, 0.1), (0.4, 0.4), (0.4, 0.1), (0.1, 0.4), (0.1, 0.1))
-        expect(editor.get_by_role("alert")).to_contain_text("crosses itself")
-        expect(text).to_have_value("")
-        editor.get_by_role("button", name="Remove").click()
-        page.set_viewport_size(PHONE)
-        # The last click lies just past the first corner.
-        draw("Zone", (0.005, 0.25), (0.4, 0.25), (0.4, 0.75), (0.012, 0.243))
-        draw("Zone", (0.6, 0.1), (0.9, 0.1), (0.9, 0.5))
-        page.set_viewport_size(LANDSCAPE)
-        draw("Line", (0.5, 0.005), (0.5, 0.6), (0.8, 0.5))
-        expect(editor.get_by_role("status")).to_contain_text("Crossings will be missed")
-        expect(names.last).to_have_value("line 2")
-        names.last.fill("line 1")
-        expect(editor.get_by_role("status")).to_contain_text("goes on with the stored numbers")
-        names.first.fill("zone 3")
-        expect(editor.get_by_role("alert")).to_contain_text("two zones are named 'zone 3'")
-        names.first.fill("zone 1")
-        expect(editor.get_by_role("status")).to_contain_text("'zone 1' replaces the zone")
-        names.nth(1).fill(NAME)
-        draw("Mask", (0.7, 0.7), (0.9, 0.7), (0.9, 0.9))
-        editor.get_by_role("button", name="Done").click()
-        expect(page.locator(".panel .new")).to_have_count(4)
-        page.reload()
-        page.get_by_role("button", name="Draw").first.click()
-        editor.get_by_role("button", name="Copy").click()
-        screen("drawing", (DESKTOP, PHONE, LANDSCAPE))
-        copied = page.evaluate("navigator.clipboard.readText()")
-    before = read_site(site).cameras
-    site.write_text(site.read_text() + copied)
-    camera, last = read_site(site).cameras
-    assert last == before[1]
+        for _ in on_each_screen(page, (DESKTOP, PHONE, LANDSCAPE)):
+            page.goto(f"http://{HOST}:{port}/")
+            expect(page.locator(".too-slow").last).to_contain_text("rate = 1")
+            page.get_by_role("button", name="Draw").first.click()
+            draw("Zone", (0.1, 0.1), (0.4, 0.4), (0.4, 0.1), (0.1, 0.4), (0.1, 0.1))
+            expect(editor.get_by_role("alert")).to_contain_text("crosses itself")
+            expect(text).to_have_value("")
+            editor.get_by_role("button", name="Remove").click()
+            # The last click lies just past the first corner.
+            draw("Zone", (0.005, 0.25), (0.4, 0.25), (0.4, 0.75), (0.012, 0.243))
+            draw("Zone", (0.6, 0.1), (0.9, 0.1), (0.9, 0.5))
+            draw("Line", (0.5, 0.005), (0.5, 0.6), (0.8, 0.5))
+            expect(editor.get_by_role("status")).to_contain_text("Crossings will be missed")
+            expect(names.last).to_have_value("line 2")
+            names.last.fill("line 1")
+            expect(editor.get_by_role("status")).to_contain_text("goes on with the stored numbers")
+            names.first.fill("zone 3")
+            expect(editor.get_by_role("alert")).to_contain_text("two zones are named 'zone 3'")
+            names.first.fill("zone 1")
+            expect(editor.get_by_role("status")).to_contain_text("'zone 1' replaces the zone")
+            names.nth(1).fill(NAME)
+            draw("Mask", (0.7, 0.7), (0.9, 0.7), (0.9, 0.9))
+            expect(editor.get_by_role("button", name="Done")).to_be_in_viewport()
+            editor.get_by_role("button", name="Done").click()
+            expect(page.locator(".panel .new")).to_have_count(4)
+            page.reload()
+            page.get_by_role("button", name="Draw").first.click()
+            editor.get_by_role("button", name="Copy").click()
+            check_fit(page, "drawing")
+            check_pasting(site, page.evaluate("navigator.clipboard.readText()"))
+            page.evaluate("localStorage.clear()")
+
+
+def check_pasting(site, copied):
+    pasted = site.with_name("pasted.toml")
+    pasted.write_text(site.read_text() + copied)
+    camera, last = read_site(pasted).cameras
+    assert last == read_site(site).cameras[1]
     assert ([zone.name for zone in camera.zones], len(camera.masks)) == (["zone 1", NAME], 1)
     np.testing.assert_allclose(
         camera.zones[0].polygon, [[0, 0.25], [0.4, 0.25], [0.4, 0.75]], atol=0.006
@@ -197,7 +181,8 @@ def test_what_is_drawn_stays_and_is_pasted_to_its_own_camera(page, screen, mjpeg
 def write_history(path):
     """Yesterday from 8 to 20 o'clock, with an outage at noon and a rush at 15 o'clock.
 
-    A week ago, one came each minute, and so they did for a while this morning.
+    A week ago, one came each minute. Today two did, but only from 9 until half past 10.
+    The back door was counted all the time: two a minute a week ago, and three today.
     In the five minutes before now, 31 were in view.
     """
     now = datetime.now()
@@ -218,7 +203,12 @@ def write_history(path):
     for minute in range(24 * 60):
         minutes[entries, at(-7, minute)] = Bucket(1, 0, 60)
     for minute in range(9 * 60, 10 * 60 + 30):
-        minutes[entries, at(0, minute)] = Bucket(1, 0, 60)
+        minutes[entries, at(0, minute)] = Bucket(2, 0, 60)
+    back = Series("hall", "people", "in", "back")
+    for minute in range(60 * now.hour + now.minute):
+        minutes[back, at(0, minute)] = Bucket(3, 0, 60)
+    for minute in range(24 * 60):
+        minutes[back, at(-7, minute)] = Bucket(2, 0, 60)
     for minute in range(-5, 0):
         minutes[count, at(0, 60 * now.hour + now.minute + minute)] = Bucket(60 * 31, 31, 60)
     y, x = np.indices(HEAT_SHAPE)
@@ -227,9 +217,9 @@ def write_history(path):
     return f"{today - timedelta(1):%Y-%m-%d}"
 
 
-def test_a_shop_today_and_yesterday(page, screen, mjpeg, tmp_path):
+def test_a_shop_today_and_yesterday(page, mjpeg, tmp_path):
     yesterday = write_history(tmp_path / "history.db")
-    occupancy = {"inside": 12, "today": {"in": 90, "out": 78}, "last_day": {"imbalance": 3}}
+    occupancy = {"inside": 12, "today": {"in": 180, "out": 168}, "last_day": {"imbalance": 3}}
     stored = {"space": NAME, "class": "people", "occupancy": occupancy}
     totals = {"format": 1, "totals": [], "spaces": [stored]}
     (tmp_path / "site.totals.json").write_text(json.dumps(totals))
@@ -237,96 +227,113 @@ def test_a_shop_today_and_yesterday(page, screen, mjpeg, tmp_path):
     site = write_site(
         tmp_path,
         "people",
-        [{"name": "hall", "source": mjpeg.url, "rate": 5, "lines": [DOOR]}],
+        [{"name": "hall", "source": mjpeg.url, "rate": 5, "lines": [DOOR, BACK_DOOR]}],
         spaces=[
             {
                 "name": NAME,
                 "lines": ["hall/door"],
                 "alerts": [{"name": "full", "above": 40, "hold": 0}],
-            }
+            },
+            {"name": "yard", "lines": ["hall/back"]},
         ],
         web={"port": port},
         outputs={"history": "history.db"},
     )
-    card = page.locator(".card")
+    card = page.locator(".card").first
+    yard = page.locator(".card").last
     panel = page.locator(".panel")
 
+    with Watcher("--config", site) as watcher:
+        watcher.next_line(30, status="ok")
+        inside = 12
+        for _ in on_each_screen(page):
+            page.goto(f"http://{HOST}:{port}/")
+            expect(card.locator("h2")).to_have_text(NAME)
+            expect(card.locator(".inside")).to_have_text(str(inside))
+            check_visitors(card, yard)
+            expect(panel.locator(".details")).to_contain_text("door: 0 in, 0 out")
+            # From before the start.
+            expect(panel.locator(".readout")).to_have_text(re.compile("Highest: .*: people 31$"))
+            check_fit(page, "shop")
+
+            inside += 29
+            card.get_by_role("button", name="Correct").click()
+            card.get_by_label("Really inside now").fill(str(inside))
+            check_fit(page, "correcting")
+            card.get_by_role("button", name="Set").click()
+            expect(card.locator(".inside")).to_have_text(str(inside))
+            imbalance = f"imbalance \N{MINUS SIGN}{inside - 12}. Last day"
+            expect(card.locator(".balance")).to_contain_text(imbalance)
+            expect(page).to_have_title(re.compile("ALERT: full"))
+            card.get_by_label("Earlier").click()
+            expect(card.locator(".figures")).to_contain_text("mean 4, peak 6")
+            check_charts(page, panel, yesterday)
+
+
+def check_visitors(card, yard):
+    expect(card.locator(".visitors")).to_have_text("180")
+    # The hours in which nobody counted are no hours without visitors.
+    expect(card.locator(".change")).to_have_text("+100%")
+    expect(card.locator(".before")).to_have_text(
+        re.compile(r"^120 against 60 last \w+, in the 1 h")
+    )
+    for number in (".inside", ".visitors", ".change"):
+        expect(card.locator(number)).to_be_in_viewport()
+    card.locator(".visitors-chart .chart").press("ArrowRight")
+    at_ten = re.compile(r"^10:00.*: today 60.*, last \w+ 60$")
+    expect(card.locator(".visitors-chart .readout")).to_have_text(at_ten)
+
+    expect(yard.locator(".change")).to_have_text(re.compile(r"^\+(49|50)%$"))
+    expect(yard.locator(".before")).to_have_text(re.compile(r"^\d+ last \w+ by this time"))
+    last_week = int(yard.locator(".before").inner_text().split()[0])
+    assert last_week / 2 == pytest.approx(60 * datetime.now().hour + datetime.now().minute, abs=2)
+
+
+def check_charts(page, panel, yesterday):
     def download():
         with page.expect_download() as downloading:
             panel.get_by_role("button", name="Download").click()
         file = downloading.value
         return file.suggested_filename, list(csv.DictReader(file.path().read_text().splitlines()))
 
-    with Watcher("--config", site) as watcher:
-        watcher.next_line(30, status="ok")
-        page.goto(f"http://{HOST}:{port}/")
-        expect(card.locator("h2")).to_have_text(NAME)
-        expect(card.locator(".inside")).to_have_text("12")
-        expect(card.locator(".visitors")).to_have_text("90")
-        expect(card.locator(".before")).to_have_text(re.compile(r"^\d+ last \w+ by this time$"))
-        last_week = int(card.locator(".before").inner_text().split()[0])
-        assert last_week == pytest.approx(60 * datetime.now().hour + datetime.now().minute, abs=2)
-        expect(card.locator(".change")).to_have_text(re.compile("^\N{MINUS SIGN}8[78]%$"))
-        card.locator(".visitors-chart .chart").press("ArrowRight")
-        at_ten = re.compile(r"^10:00.*: today 30.*, last \w+ 60$")
-        expect(card.locator(".visitors-chart .readout")).to_have_text(at_ten)
-        expect(panel.locator(".details")).to_contain_text("door: 0 in, 0 out")
-        expect(panel.locator(".readout")).to_have_text(re.compile("Highest: .*: people 31$"))
-        screen("shop")
+    panel.get_by_role("button", name="Day").click()
+    panel.get_by_label("Earlier").click()
+    expect(panel.locator(".figures")).to_have_text("mean 12.5, peak 22; 42% of the time counted")
+    assert panel.locator("path.means").get_attribute("d").count("M") == 2
+    expect(panel.locator(".legend li")).to_have_text(["mean", "peak", "not counted"])
+    expect(panel.locator("text.value")).to_have_text(["0", "10", "20", "30"])
+    expect(panel.locator("text.time")).to_contain_text(["6:00", "12:00"])
+    panel.get_by_label("Heat map").check()
+    expect(panel.locator(".heat")).to_be_visible()
+    panel.get_by_text("Download as CSV").click()
+    name, rows = download()
+    assert name == f"hall_{yesterday}_by-hour.csv"
+    assert [row["mean"] for row in rows[11:15]] == ["15.0", "", "", "10.0"]
+    check_fit(page, "yesterday")
 
-        page.set_viewport_size(PHONE)
-        for number in (".inside", ".visitors", ".change"):
-            expect(card.locator(number)).to_be_in_viewport()
-        card.get_by_role("button", name="Correct").click()
-        card.get_by_label("Really inside now").fill("41")
-        screen("correcting", [PHONE])
-        card.get_by_role("button", name="Set").click()
-        expect(card.locator(".inside")).to_have_text("41")
-        expect(card.locator(".balance")).to_contain_text("imbalance \N{MINUS SIGN}29. Last day")
-        expect(page).to_have_title(re.compile("ALERT: full"))
-        card.get_by_label("Earlier").click()
-        expect(card.locator(".figures")).to_contain_text("mean 4, peak 6")
-
-        panel.get_by_role("button", name="Day").click()
-        panel.get_by_label("Earlier").click()
-        expect(panel.locator(".figures")).to_have_text(
-            "mean 12.5, peak 22; 42% of the time counted"
-        )
-        assert panel.locator("path.means").get_attribute("d").count("M") == 2
-        expect(panel.locator(".legend li")).to_have_text(["mean", "peak", "not counted"])
-        expect(panel.locator("text.value")).to_have_text(["0", "10", "20", "30"])
-        expect(panel.locator("text.time")).to_contain_text(["6:00", "12:00"])
-        panel.get_by_label("Heat map").check()
-        expect(panel.locator(".heat")).to_be_visible()
-        panel.get_by_text("Download as CSV").click()
-        name, rows = download()
-        assert name == f"hall_{yesterday}_by-hour.csv"
-        assert [row["mean"] for row in rows[11:15]] == ["15.0", "", "", "10.0"]
-        screen("yesterday")
-
-        page.set_viewport_size(DESKTOP)
-        panel.get_by_label("What to chart").select_option(label="door: in")
-        busiest = re.compile(r"Highest: (3|15):00.*: in 180 \(doubtful\)")
-        expect(panel.locator(".readout")).to_have_text(busiest)
-        panel.locator(".chart").press("ArrowLeft")
-        panel.get_by_role("button", name="Hour").click()
-        expect(panel.locator(".figures")).to_have_text("120 in; 100% of the time counted")
-        name, rows = download()
-        assert name == f"hall_{yesterday}T1400_to_{yesterday}T1500_by-minute.csv"
-        assert [row["crossings"] for row in rows if row["kind"] == "in"] == ["2"] * 60
-        for start, cause in (
-            ("2020-01-01T00:00", "at most 34 days"),
-            ("2999-01-01T00:00", "must end after"),
-        ):
-            panel.get_by_label("From").fill(start)
-            panel.get_by_role("button", name="Download").click()
-            expect(panel.get_by_role("alert")).to_contain_text(cause)
-        panel.get_by_role("button", name="Week").click()
-        expect(panel.locator(".figures")).to_contain_text("1350 in")
-        screen("week")
+    panel.get_by_label("What to chart").select_option(label="door: in")
+    busiest = re.compile(r"Highest: (3|15):00.*: in 180 \(doubtful\)")
+    expect(panel.locator(".readout")).to_have_text(busiest)
+    panel.locator(".chart").press("ArrowLeft")
+    panel.get_by_role("button", name="Hour").click()
+    expect(panel.locator(".figures")).to_have_text("120 in; 100% of the time counted")
+    name, rows = download()
+    assert name == f"hall_{yesterday}T1400_to_{yesterday}T1500_by-minute.csv"
+    entries = [row["crossings"] for row in rows if (row["kind"], row["name"]) == ("in", "door")]
+    assert entries == ["2"] * 60
+    for start, cause in (
+        ("2020-01-01T00:00", "at most 34 days"),
+        ("2999-01-01T00:00", "must end after"),
+    ):
+        panel.get_by_label("From").fill(start)
+        panel.get_by_role("button", name="Download").click()
+        expect(panel.get_by_role("alert")).to_contain_text(cause)
+    panel.get_by_role("button", name="Week").click()
+    expect(panel.locator(".figures")).to_contain_text("1440 in")
+    check_fit(page, "week")
 
 
-def test_two_instances_keep_their_own_logins_and_one_may_be_embedded(page, screen, mjpeg, tmp_path):
+def test_two_instances_keep_their_own_logins_and_one_may_be_embedded(page, mjpeg, tmp_path):
     ports = {"a": free_port(), "b": free_port()}
 
     def instance(name, **web):
@@ -348,12 +355,12 @@ def test_two_instances_keep_their_own_logins_and_one_may_be_embedded(page, scree
         request.wfile.write("".join(frames).encode())
 
     with web_server(dashboard) as origin, instance("a", embed_in=[origin]) as a, instance("b") as b:
-        for name, watcher in (("a", a), ("b", b)):
+        for name, watcher, _ in zip("ab", (a, b), on_each_screen(page), strict=True):
             watcher.next_line(30, status="ok")
             page.goto(f"http://{HOST}:{ports[name]}/")
             log_in(TOKEN)
             expect(page.get_by_role("alert")).to_have_text("That is not the token.")
-            screen("login")
+            check_fit(page, "login")
             log_in(TOKEN + name)
             expect(page.locator("h2")).to_have_text(name)
         page.goto(f"http://{HOST}:{ports['a']}/")
@@ -361,8 +368,16 @@ def test_two_instances_keep_their_own_logins_and_one_may_be_embedded(page, scree
         page.context.clear_cookies()
         expect(page.get_by_label("Token")).to_be_visible()
 
-        page.goto(origin)
         frames = page.locator("iframe")
-        expect(frames.first.content_frame.locator("h2")).to_have_text("a")
-        expect(frames.last.content_frame.locator("#summary")).to_have_text("the token is refused")
+        for _ in on_each_screen(page):
+            page.goto(origin)
+            expect(frames.first.content_frame.locator("h2")).to_have_text("a")
+            refused = frames.last.content_frame.locator("#summary")
+            expect(refused).to_have_text("the token is refused")
+        # Its own origin needs no setting.
+        page.goto(f"http://{HOST}:{ports['b']}/?token={quote(TOKEN)}b")
+        page.evaluate(
+            "document.body.append(Object.assign(document.createElement('iframe'), {src: '/'}))"
+        )
+        expect(frames.content_frame.locator("h2")).to_have_text("b")
         assert fetch(ports["b"], "/embedded")[0] == fetch(ports["a"], "/state")[0] == 401

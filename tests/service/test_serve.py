@@ -26,6 +26,7 @@ from edgecount.service.server import CAPACITY, Service
 from edgecount.web.server import answering, listen
 from edgecount.web.settings import WebSettings
 from harness.clips import SCENE, jpeg_of
+from harness.screens import check_fit, on_each_screen
 from harness.services import HOST, edgecount_server, eventually, fetch, listens
 from harness.uploads import begun, post
 
@@ -278,6 +279,7 @@ def test_the_page_draws_a_photo_behind_a_token(page, photo, tmp_path, monkeypatc
     with Counter("people") as counter:
         count = counter.count(photo).count
     (tmp_path / "notes.jpg").write_text("no picture")
+    (tmp_path / "huge.jpg").write_bytes(bytes(40 << 20))
     with edgecount_server("serve", "people") as server:
         assert [fetch(server.port, path)[0] for path in ("/health", "/metrics", "/bundles")] == [
             200,
@@ -289,24 +291,24 @@ def test_the_page_draws_a_photo_behind_a_token(page, photo, tmp_path, monkeypatc
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
         expect(page.get_by_label("Bundle")).to_have_value("people")
-        page.locator("input").set_input_files(photo)
-        expect(page.get_by_role("status")).to_have_text(f"people: {round(count, 1):g}")
-        expect(page.locator("img")).to_have_js_property("naturalWidth", 400)
-        page.locator("input").set_input_files(tmp_path / "notes.jpg")
-        expect(page.get_by_role("alert")).to_contain_text("not a picture")
-        expect(page.locator("img")).to_be_hidden()
+        for _ in on_each_screen(page):
+            page.locator("input").set_input_files(photo)
+            expect(page.get_by_role("status")).to_have_text(f"people: {round(count, 1):g}")
+            expect(page.locator("img")).to_have_js_property("naturalWidth", 400)
+            page.locator("input").set_input_files(tmp_path / "notes.jpg")
+            expect(page.get_by_role("alert")).to_contain_text("not a picture")
+            expect(page.locator("img")).to_be_hidden()
 
-        page.set_viewport_size({"width": 390, "height": 760})
-        drop(page, files=[photo])
-        expect(page.get_by_role("status")).to_have_text(f"people: {round(count, 1):g}")
-        expect(page.locator("input")).to_have_value(re.compile(re.escape(photo.name)))
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        drop(page, items=[{"mimeType": "text/uri-list", "data": f"http://{HOST}/a.jpg"}])
-        expect(page.get_by_role("alert")).to_contain_text("That is a link")
-        expect(page.get_by_role("status")).to_be_empty()
-        expect(page.locator("input")).to_have_value("")
-        drop(page, files=[tmp_path])
-        expect(page.get_by_role("alert")).to_contain_text("is a folder")
-        (tmp_path / "huge.jpg").write_bytes(bytes(40 << 20))
-        drop(page, files=[tmp_path / "huge.jpg"])
-        expect(page.get_by_role("alert")).to_contain_text("is too large")
+            drop(page, files=[photo])
+            expect(page.get_by_role("status")).to_have_text(f"people: {round(count, 1):g}")
+            expect(page.locator("input")).to_have_value(re.compile(re.escape(photo.name)))
+            check_fit(page, "served")
+            drop(page, items=[{"mimeType": "text/uri-list", "data": f"http://{HOST}/a.jpg"}])
+            expect(page.get_by_role("alert")).to_contain_text("That is a link")
+            expect(page.get_by_role("status")).to_be_empty()
+            expect(page.locator("input")).to_have_value("")
+            drop(page, files=[tmp_path])
+            expect(page.get_by_role("alert")).to_contain_text("is a folder")
+            drop(page, files=[tmp_path / "huge.jpg"])
+            expect(page.get_by_role("alert")).to_contain_text("is too large")
+            check_fit(page, "refused")

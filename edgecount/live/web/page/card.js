@@ -67,10 +67,9 @@ export class Card {
   #showNumbers() {
     const entry = this.#entry;
     const reading = this.#reading;
-    const { today, lastWeek } = this.#state.isLive ? this.#visitors : {};
+    const { today, comparison } = this.#state.isLive ? this.#visitors : {};
     const visitors = entry.isLine ? today?.visitors : reading?.today.in;
-    const change = visitors != null && lastWeek?.visitors ? `${signed(Math.round(100 * (visitors / lastWeek.visitors - 1)))}%` : "–";
-    const before = `last ${weekday(this.#today.start)} by this time`;
+    const change = comparison?.lastWeek ? `${signed(Math.round(100 * (comparison.today / comparison.lastWeek - 1)))}%` : "–";
     const since = entry.is_recording ? "in the recording" : `since ${clock(this.#today.start)}`;
     const missed = "Crossings may have been missed since the last reset or correction. Check how many are inside.";
     const texts = {
@@ -78,7 +77,7 @@ export class Card {
       ".visitors": shown(visitors),
       ".since": [since, ...(today?.notes ?? [])].join(", "),
       ".change": change,
-      ".before": lastWeek ? [`${lastWeek.visitors} ${before}`, ...lastWeek.notes].join(", ") : `no count from ${before}`,
+      ".before": this.#state.isLive && this.#against(comparison),
       ".doubt": reading?.doubt ? `Doubtful: ${reading.doubt}` : reading?.may_have_missed && missed,
       ".figures-today": reading ? this.#balance(reading) : "",
     };
@@ -86,6 +85,14 @@ export class Card {
     this.element.classList.toggle("doubtful", Boolean(reading?.doubt));
     this.element.classList.toggle("alerting", this.alerts.length > 0);
     this.#part(".details").replaceChildren(...entry.alerts.map((name) => element("li", `${name}: ${onOrOff(reading?.alerts[name])}`, this.alerts.includes(name) ? "on" : "")));
+  }
+
+  #against(comparison) {
+    const day = `last ${weekday(this.#today.start)}`;
+    if (!comparison) return `no hour was counted both today and ${day}`;
+    const { today, lastWeek, hours, isDoubtful } = comparison;
+    const words = hours ? `${today} against ${lastWeek} ${day}, in the ${hours} h counted on both days` : `${lastWeek} ${day} by this time`;
+    return words + (isDoubtful ? ", partly doubtful" : "");
   }
 
   #balance({ today, last_day: lastDay }) {

@@ -29,6 +29,7 @@ export function daysLater(time, days) {
 
 export function duration(seconds) {
   const whole = Math.max(Math.round(seconds), 0);
+  if (whole >= 120 && whole < 600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
   return whole < 120 ? `${whole} s` : whole < 7200 ? `${Math.round(whole / 60)} min` : `${Math.round(whole / 3600)} h`;
 }
 

@@ -5,22 +5,35 @@ import { daysLater, weekday } from "./times.js";
 
 const WELL_COVERED = 0.95;
 
+const coverageOf = (steps) => sum(steps, (step) => step.seconds) / sum(steps, (step) => step.to - step.from);
+const isCounted = (steps) => coverageOf(steps) >= WELL_COVERED;
+const entriesIn = (steps) => sum(steps, (step) => step.value ?? 0);
+
 // How many came in these steps, and what is wrong with that number. Null if nothing was counted.
 function total(steps) {
   const counted = steps.filter((step) => step.value !== null);
   if (!counted.length) return null;
-  const coverage = sum(steps, (step) => step.seconds) / sum(steps, (step) => step.to - step.from);
   const notes = [
     ...(counted.some((step) => step.isDoubtful) ? ["partly doubtful"] : []),
-    ...(coverage < WELL_COVERED ? [`${Math.round(100 * coverage)}% of the time counted`] : []),
+    ...(isCounted(steps) ? [] : [`${Math.round(100 * coverageOf(steps))}% of the time counted`]),
   ];
-  return { visitors: sum(counted, (step) => step.value), notes };
+  return { visitors: entriesIn(steps), notes };
+}
+
+// A time in which nobody counted is no time without visitors. So unless both days were counted up to now,
+// only the whole `hours` that were on both are compared. Null if there is none.
+function compared(today, lastWeekUntilNow, lastWeekByHour, now) {
+  const of = (own, others, hours) => ({ today: entriesIn(own), lastWeek: entriesIn(others), hours, isDoubtful: [...own, ...others].some((step) => step.isDoubtful) });
+  if (isCounted(today) && isCounted(lastWeekUntilNow)) return of(today, lastWeekUntilNow, null);
+  const isShared = (_, n) => today[n]?.to < now && isCounted([today[n]]) && isCounted([lastWeekByHour[n]]);
+  const shared = today.filter(isShared);
+  return shared.length ? of(shared, lastWeekByHour.filter(isShared), shared.length) : null;
 }
 
 export class Visitors {
-  // Both go up to this time of day, and are as `total` gives them.
+  // As `total` and `compared` give them.
   today = null;
-  lastWeek = null;
+  comparison = null;
   #plot;
   #onChange;
   #asked = { time: -Infinity, subject: null };
@@ -41,10 +54,11 @@ export class Visitors {
     const before = { start: daysLater(period.start, -7), end: daysLater(period.end, -7) };
     const [today, lastWeek, untilNow] = await Promise.all([read(period, "hour"), read(before, "hour"), read({ ...before, end: daysLater(now, -7) }, "day")]);
     if (own !== this.#asked) return;
-    this.today = total(today.filter((step) => step.from < now).map((step) => ({ ...step, to: Math.min(step.to, now) })));
-    this.lastWeek = total(untilNow);
     // By the time of day, since one of the two may have an hour more.
     const moved = today.map(({ from, to }) => ({ value: null, ...lastWeek.find((step) => step.from === daysLater(from, -7)), from, to }));
+    const soFar = today.filter((step) => step.from < now).map((step) => ({ ...step, to: Math.min(step.to, now) }));
+    this.today = total(soFar);
+    this.comparison = compared(soFar, untilNow, moved, now);
     const layers = [
       { label: "today", className: "means", isBars: true, steps: today },
       { label: `last ${weekday(period.start)}`, className: "last-week", steps: moved },
