@@ -41,7 +41,7 @@ def _cell_means(luma: Luma, cell: int) -> Thumbnail:
     rows, columns = (side // cell for side in luma.pixels.shape[:2])
     pixels = luma.pixels[: rows * cell, : columns * cell, 0]
     bands = pixels.reshape(rows, cell, -1).sum(axis=1, dtype=np.uint16)
-    sums = np.einsum("rcp->rc", bands.astype(np.float32).reshape(rows, columns, cell))
-    sums *= luma.weights[0] / cell**2
+    weights = np.full(cell, luma.weights[0] / cell**2, np.float32)
+    sums = bands.astype(np.float32).reshape(rows, columns, cell) @ weights
     sums += luma.offset + 0.5
     return np.asarray(sums.clip(0, 255, out=sums), np.uint8)

@@ -12,6 +12,7 @@ from edgecount.analytics.settings import Alert
 from edgecount.analytics.zones import Zoned, Zones
 from edgecount.cameras.camera import Camera
 from edgecount.cameras.frames import Frame
+from edgecount.cameras.steadiness import Steadiness
 from edgecount.cameras.thumbnails import Thumbnailer
 from edgecount.live.frame_cutter import FrameCutter
 from edgecount.live.site import CameraSettings
@@ -94,6 +95,7 @@ class CameraCounter:
         self._zones = Zones(settings.zones, settings.masks, settings.has_tracks)
         self._cutter = FrameCutter(camera, self._predictor, self.model, self._zones.watched)
         self._thumbnailer = Thumbnailer()
+        self._steadiness = Steadiness()
         self._last: Prepared | None = None
         reuse = settings.reuse
         self._longest_repeat_s = min(math.inf if reuse is None else reuse, _LONGEST_REPEAT_S)
@@ -112,14 +114,20 @@ class CameraCounter:
             self.unchanged_frames += 1
             return replace(last, thumbnail=thumbnail)
         self._last = None
-        if problem := self.camera.frame_problem(frame):
+        alike = None if self._steadiness.needs_judging(frame) else last
+        if not alike and (problem := self.camera.frame_problem(frame)):
             return problem
-        prepared = self._begin(frame, thumbnail, is_new)
+        prepared = self._begin(frame, thumbnail, is_new, alike)
         self._last = prepared
         return prepared
 
-    def _begin(self, frame: Frame, thumbnail: Thumbnail, is_new: bool) -> Prepared:
+    def _begin(
+        self, frame: Frame, thumbnail: Thumbnail, is_new: bool, alike: Prepared | None
+    ) -> Prepared:
+        """`alike` is an earlier frame whose view is as good or as poor."""
         tiles, submitted = self._cutter.cut(frame, is_new)
+        if alike and alike.tiles.resized_size == tiles.resized_size:
+            tiles = replace(tiles, known_view=alike.tiles.view)
         tile_thumbnails = thumbnails_of(tiles) if self.settings.reuse else None
         needed = self._zones.needed_tiles(tiles)
         if submitted is None and runs_all_tiles(needed, tile_thumbnails):

@@ -1,5 +1,6 @@
 """Turning one camera's frames into tiles, at its working size."""
 
+import itertools
 import logging
 from concurrent.futures import Future
 from pathlib import Path
@@ -15,6 +16,10 @@ from edgecount.runtime.polygons import Region
 
 Cut = tuple[Tiles, "Future[Tensors] | None"]
 """With the first pass over them, if a check of the size has run that already."""
+
+# Cameras that start together must not all look at the full size at once, which would hold up
+# their tracks. Steps of the golden ratio spread any number of them evenly.
+_PHASES = itertools.count(0, 0.618)
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +46,8 @@ class FrameCutter:
         if frame.upright_size != self._frame_size:
             self._frame_size = frame.upright_size
             ladder = self._predictor.pipeline.ladder(self._frame_size)
-            self._working_size = WorkingSize(ladder, self._memory()) if ladder else None
+            phase = next(_PHASES) % 1 if self._camera.is_live else 0
+            self._working_size = WorkingSize(ladder, self._memory(), phase) if ladder else None
         if self._working_size is None:
             return self._tiles(frame, None), None
         looks: dict[float, Cut] = {}

@@ -34,8 +34,11 @@ _log = logging.getLogger(__name__)
 class WorkingSize:
     """Every check judges by a first look, so what is chosen has no bearing on the next choice."""
 
-    def __init__(self, ladder: Ladder, memory: Path | None = None) -> None:
-        """`memory` is the file that keeps the choice over restarts."""
+    def __init__(self, ladder: Ladder, memory: Path | None = None, phase: float = 0) -> None:
+        """`memory` is the file that keeps the choice over restarts.
+
+        `phase`, from 0 to 1, brings all checks but the first forward by that share of their cycle.
+        """
         self.ladder = ladder
         self._strict = replace(ladder, object_px=_MARGIN * ladder.object_px)
         self._memory = memory
@@ -47,6 +50,7 @@ class WorkingSize:
         self._checked = -math.inf
         self._checked_in_full = -math.inf
         self._checks_left = _CHECKS_OF_A_CHANGE
+        self._lead_s = phase * _FULL_CHECK_S
 
     @property
     def scale(self) -> float:
@@ -62,10 +66,14 @@ class WorkingSize:
             self._checks_left = _CHECKS_OF_A_CHANGE
         if not (self._checks_left and _is_due(clock, self._checked, _CHECK_S)):
             return
-        self._checked = clock
+        lead_s = self._lead_s
+        self._lead_s = 0
+        self._checked = clock - lead_s % _CHECK_S
         self._checks_left -= 1
         seen = look(ladder.scales[ladder.first])
-        if self._finds_hidden_crowd(clock, look, seen):
+        is_crowded = self._finds_hidden_crowd(clock, look, seen)
+        self._checked_in_full -= lead_s
+        if is_crowded:
             self._rise(ladder.full)
             return
         self._seen.append(seen)

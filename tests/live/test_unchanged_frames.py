@@ -3,9 +3,11 @@
 import av
 import numpy as np
 import pytest
+from PIL import ImageFilter
 
 from edgecount.cameras.camera import Camera
 from edgecount.cameras.frames import Frame, Orientation
+from edgecount.cameras.steadiness import Steadiness
 from edgecount.cameras.thumbnails import Thumbnailer
 from edgecount.live.camera_counter import CameraCounter, CameraPlan
 from edgecount.live.site import CameraSettings
@@ -59,6 +61,24 @@ def test_thumbnails_are_alike_in_any_format(orientation):
     )
     assert first.shape == ((240, 135) if orientation.swaps_axes else (135, 240))
     assert all(np.abs(other - first).mean() < 1.5 for other in others)
+
+
+def judged(pictures, pixel_format="yuv420p"):
+    """The numbers of those whose view is judged, at ten a second."""
+    steadiness = Steadiness()
+    videos = (av.VideoFrame.from_ndarray(each).reformat(format=pixel_format) for each in pictures)
+    frames = (Frame(video, position=index / 10) for index, video in enumerate(videos))
+    return [index for index, frame in enumerate(frames) if steadiness.needs_judging(frame)]
+
+
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuv420p10le", "uyvy422", "bgr24"])
+def test_a_steady_view_is_judged_less_often_but_any_fault_at_once(pixel_format):
+    good = [noisy(picture, 2, index) for index, picture in enumerate(MOVING[:9])]
+    assert judged(good, pixel_format) == [0, 4, 8]
+    half_covered = good[1] * (np.arange(SCENE.height) < SCENE.height // 2)[:, None, None]
+    blurred = noisy(SCENE.filter(ImageFilter.GaussianBlur(1)), 2, 0)
+    for poor in (half_covered, blurred, noisy(SCENE, 5, 0), good[1] // 2, good[1] // 2 + 128):
+        assert judged([good[0], poor, good[2]], pixel_format) == [0, 1, 2]
 
 
 @pytest.fixture

@@ -50,6 +50,13 @@ def test_it_rises_within_5_seconds_and_falls_a_minute_after_the_crowd_has_left(c
     assert set(rows[round(10 * (arrival + 4.5)) : 980]) == {1080}
 
 
+@pytest.mark.parametrize(("phase", "second"), [(0, 4), (0.25, 3), (0.625, 1.5), (0.875, 0.5)])
+def test_a_phase_moves_the_looks_at_the_full_size_and_keeps_them_4_seconds_apart(phase, second):
+    size = WorkingSize(LADDER, phase=phase)
+    times = [t / 10 for t in range(120) if 1 in play(size, lambda _: NEAR, 0.1, t / 10)[1]]
+    assert times[:3] == [0, second, second + 4]
+
+
 def test_heads_of_a_size_between_two_rungs_do_not_make_it_flap():
     random = np.random.default_rng(0)
     for head in (17, 19, 21, 22.5, 24, 28.5, 40):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import av
 from av.container import InputContainer
@@ -45,7 +45,7 @@ class Decoder:
     """FFmpeg flags only the frame that was hit, but all up to a key frame build on that."""
 
     def __init__(
-        self, codec: VideoCodecContext, pixel_aspect: Fraction | None = None, *, is_live: bool
+        self, codec: VideoCodecContext, pixel_aspect: SupportsFloat | None = None, *, is_live: bool
     ) -> None:
         """`pixel_aspect` is the container's."""
         self._codec = codec

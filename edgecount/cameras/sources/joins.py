@@ -26,13 +26,17 @@ def without_joins(packets: Iterable[Packet], source: str, video_id: int) -> Iter
     return _running_on(packets, video_id)
 
 
+def _belongs_to(stream_id: int, packet: Packet) -> bool:
+    return packet.stream is not None and packet.stream.id == stream_id
+
+
 def _unflagged(packets: Iterable[Packet], path: Path, video_id: int) -> Iterator[Packet]:
     """Holds a flagged frame back until it is known whether a join follows."""
     held: deque[Packet] = deque()
     frames: deque[Packet] = deque()
     for packet in packets:
         held.append(packet)
-        if packet.stream.id == video_id:
+        if _belongs_to(video_id, packet):
             if packet.is_keyframe and frames and _is_join(path, video_id, frames[0], packet):
                 # A later flag stays: it is for a loss after the join.
                 frames[0].is_corrupt = False
@@ -80,7 +84,7 @@ def _running_on(packets: Iterable[Packet], video_id: int) -> Iterator[Packet]:
     last_dts: int | None = None
     step = end = 0
     for packet in packets:
-        if packet.stream.id == video_id and packet.pts is not None and packet.dts is not None:
+        if _belongs_to(video_id, packet) and packet.pts is not None and packet.dts is not None:
             if last_dts is None:
                 end = packet.pts
             elif packet.dts + shift > last_dts:

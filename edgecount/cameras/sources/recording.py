@@ -59,12 +59,12 @@ def recorded_frames(
 
     def stamped() -> Iterator[Stamped]:
         # A dump of a stream begins between key frames. Only H.265's decoder takes that for a loss.
-        is_joining = stream.codec.name == "hevc"
+        is_joining = stream.codec_context.name == "hevc"
         wanted = dropwhile(lambda packet: is_joining and not packet.is_keyframe, packets)
         try:
             for index, frame in enumerate(chain.from_iterable(map(decoder.decode, wanted))):
-                time = index * step_s if frame.video.pts is None else frame.video.time
-                yield replace(frame, is_timed=is_timed), time
+                time = frame.video.time
+                yield replace(frame, is_timed=is_timed), index * step_s if time is None else time
         except Exception as error:  # It must wait for the frames that are held back.
             failures.append(error)
 
@@ -126,7 +126,8 @@ class _Packets:
                 self.end_early |= packet.is_corrupt or is_short
             if held is not None:
                 # A whole JPEG proves itself by its end marker.
-                held.is_corrupt |= packet.is_corrupt and self._video.codec.name != "mjpeg"
+                is_jpeg = self._video.codec_context.name == "mjpeg"
+                held.is_corrupt |= packet.is_corrupt and not is_jpeg
                 yield held
             held = packet
         if held is not None:

@@ -46,6 +46,8 @@ class Tiles:
     """(tiles, 2): each tile's top left corner as (x, y) in the resized picture."""
     picture: Pixels
     resized_size: tuple[int, int]
+    known_view: ViewQuality | None = None
+    """That of an earlier frame which looks the same. It saves measuring this one's."""
 
     @property
     def original_size(self) -> tuple[int, int]:
@@ -53,6 +55,8 @@ class Tiles:
 
     @cached_property
     def view(self) -> ViewQuality | None:
+        if self.known_view:
+            return self.known_view
         enlargement = max(self.resized_size[0] / self.original_size[0], 1)
         return measure_view(self.inputs["tiles"], self.origins, self.resized_size, enlargement)
 

@@ -82,10 +82,11 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
     def cut(self, image: Pixels) -> Tiles:
         check_tile_count(self, size := size_of(image), _MOST_WINDOWS)
         width, height = self.working_size(size)
-        margins = ((0, -height % STEP), (0, -width % STEP), (0, 0))
-        pixels = np.pad(
-            scaled_pixels(image, (width, height)), margins, constant_values=PADDING_GREY
-        )
+        # In half the time that `np.pad` takes.
+        pixels = np.empty((_padded(height), _padded(width), 3), np.uint8)
+        pixels[:height, :width] = scaled_pixels(image, (width, height))
+        pixels[height:] = PADDING_GREY
+        pixels[:, width:] = PADDING_GREY
         origins = np.array([(x, y) for y in self._starts(height) for x in self._starts(width)])
         windows = [pixels[y : y + self.tile, x : x + self.tile] for x, y in origins]
         tiles = np.stack(windows) if len(windows) > 1 else pixels[None]
