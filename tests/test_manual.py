@@ -76,6 +76,11 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache)
             picture.accept([Mark(9, 9, "people")], None)
         raise KeyboardInterrupt
 
+    def untrained(start, material, *_):
+        student = start.network
+        student.config = msgspec.structs.replace(student.config, taught=material.count_ranges())
+        return student, None
+
     monkeypatch.setattr("edgecount.cli.label.time", SimpleNamespace(sleep=accept_all))
     monkeypatch.setattr("edgecount.web.access.listen", lambda host, _: listen(host, 0))
     monkeypatch.setitem(STARTERS, "objects", small_vlcounter)
@@ -83,9 +88,7 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache)
     monkeypatch.setattr("edgecount.runtime.families.scaling._SITE_SCALES", (0.5,))
     monkeypatch.setattr("edgecount.export.exporter.LEAST_OBJECTS", 1)
     monkeypatch.setattr("edgecount.cli.bench.FULL_HD", (256, 256))
-    monkeypatch.setattr(
-        "edgecount.distillation.run.train_student", lambda start, *_: (start.network, None)
-    )
+    monkeypatch.setattr("edgecount.distillation.run.train_student", untrained)
     monkeypatch.setattr(Agreement, "is_too_far", False)
     monkeypatch.setattr(search, "_FLOAT_SHARES", (0.7,))
     monkeypatch.setattr(autotune, "_LEAST_SECONDS", 0)
