@@ -65,8 +65,10 @@ _ACCEPTED = (
     "uint8 array of shape (height, width) or (height, width, 3 or 4)"
 )
 _LONGEST_PATH, _LONGEST_REASON = 1000, 200
-# As a share of the size that is wanted. Half of a phone's 4,000 pixels will do for 2,048.
-_ENOUGH = 0.97
+# As a share of the size that is wanted. Half of 4K's 3,840 pixels will do for 2,048.
+_ENOUGH = 0.93
+# For larger ones, Pillow rounds otherwise.
+_LARGEST_SQUARE = 5
 _Read = TypeVar("_Read")
 
 
@@ -128,28 +130,54 @@ def read_picture(picture: Picture, *, bgr: bool = False) -> Image.Image:
 def as_image(pixels: Pixels) -> Image.Image:
     if isinstance(pixels, Prescaled):
         pixels = pixels.make_original()
-    return Image.fromarray(pixels) if isinstance(pixels, np.ndarray) else pixels
+    if not isinstance(pixels, np.ndarray):
+        return pixels
+    if _is_stored_as_bgr(pixels):
+        stored = np.ascontiguousarray(pixels[..., ::-1])
+        return Image.frombytes("RGB", size_of(pixels), stored, "raw", "BGR")
+    return Image.fromarray(pixels)
+
+
+def _is_stored_as_bgr(pixels: NDArray[np.uint8]) -> bool:
+    """NumPy takes many times as long over such a view as over the array behind it."""
+    return pixels.strides[-1] < 0 and pixels.shape[2:] == (3,)
 
 
 def scaled_pixels(pixels: Pixels, size: tuple[int, int]) -> NDArray[np.uint8]:
     """(height, width, 3) for a `size` of (width, height), by bilinear interpolation."""
-    ready = pixels.pixels if isinstance(pixels, Prescaled) else pixels
-    if size_of(ready) == size:
-        return np.asarray(ready)
-    if isinstance(ready, np.ndarray) and size_of(ready) == (2 * size[0], 2 * size[1]):
-        return _halved(ready)
-    source = ready if size_of(ready)[0] >= _ENOUGH * size[0] else pixels
-    return np.asarray(as_image(source).resize(size, Image.Resampling.BILINEAR, reducing_gap=1))
+    if isinstance(pixels, Prescaled):
+        is_enough = size_of(pixels.pixels)[0] >= _ENOUGH * size[0]
+        pixels = pixels.pixels if is_enough else pixels.make_original()
+    if isinstance(pixels, np.ndarray):
+        pixels = _reduced_towards(size, pixels)
+        if size_of(pixels) == size and not _is_stored_as_bgr(pixels):
+            return pixels
+    image = as_image(pixels)
+    if image.size != size:
+        image = image.resize(size, Image.Resampling.BILINEAR, reducing_gap=1)
+    return np.asarray(image)
 
 
-def _halved(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Exactly as Pillow does it, which would take as long again to copy the array."""
-    rows = np.add(pixels[::2], pixels[1::2], dtype=np.uint16)
-    halved = np.empty((len(rows), rows.shape[1] // 2, 3), np.uint8)
+def _reduced_towards(size: tuple[int, int], pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The means of squares, if whole ones fit. Pillow would give the very same, after a copy."""
+    width, height = size_of(pixels)
+    side = width // size[0]
+    if not 1 < side == height // size[1] <= _LARGEST_SQUARE or width % side or height % side:
+        return pixels
+    order = -1 if _is_stored_as_bgr(pixels) else 1
+    stored = pixels[..., ::order]
+    rows = np.add(stored[::side], stored[1::side], dtype=np.uint16)
+    for row in range(2, side):
+        rows += stored[row::side]
+    reduced = np.empty((height // side, width // side, 3), np.uint8)
     # NumPy is slow along an axis as short as the channels'.
-    for channel in range(3):
-        halved[..., channel] = (rows[:, ::2, channel] + rows[:, 1::2, channel] + 2) >> 2
-    return halved
+    for channel, plane in enumerate(rows.transpose(2, 0, 1)[::order]):
+        sums = plane[:, ::side] + side**2 // 2
+        for column in range(1, side):
+            sums += plane[:, column::side]
+        # Pillow divides by a multiplication, which rounds in its own way.
+        reduced[..., channel] = np.multiply(sums, 2**24 // side**2, dtype=np.uint32) >> 24
+    return reduced
 
 
 def size_of(pixels: Pixels) -> tuple[int, int]:
@@ -158,7 +186,7 @@ def size_of(pixels: Pixels) -> tuple[int, int]:
 
 
 def read_pixels(picture: Picture, *, bgr: bool = False, longest_side: int | None = None) -> Pixels:
-    """`read_picture`, except that an RGB array stays one.
+    """`read_picture`, except that an array of three channels stays one.
 
     If a `longest_side` in pixels is all that is needed, a large JPEG is decoded at a smaller size.
     """
@@ -194,8 +222,8 @@ def _from_array(array: NDArray[Any], bgr: bool) -> Pixels:
     if array.shape[2:] == (4,):
         # Where nothing at all is opaque, the fourth channel is only padding.
         order += "A" if array[..., 3].any() else "X"
-    if order == "RGB":
-        return array
+    if order in ("RGB", "BGR"):
+        return array[..., ::-1] if bgr else array
     mode = "L" if order == "L" else "RGBA" if "A" in order else "RGB"
     return _upright_rgb(Image.frombytes(mode, size, np.ascontiguousarray(array), "raw", order))
 

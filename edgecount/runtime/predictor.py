@@ -8,7 +8,7 @@ import numpy as np
 
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.families.base import Pass, Pipeline, Tensors, Tiles
-from edgecount.runtime.images import Pixels, size_of
+from edgecount.runtime.images import Pixels, Prescaled, as_image, size_of
 from edgecount.runtime.likeness import ALIKE_NAMES, has_alike_rival
 from edgecount.runtime.manifest import CountedClass
 from edgecount.runtime.results import Result
@@ -61,7 +61,10 @@ class Predictor:
             return tiles, outputs
         seen = self.pipeline.sightings(tiles, outputs)
         rung = ladder.rung_for(seen)
-        if rung != ladder.first:
+        if rung < ladder.first:
+            smaller, outputs = self.look(one_pass, _as_scaled(tiles), ladder.scales[rung])
+            return replace(smaller, picture=tiles.picture), outputs
+        if rung > ladder.first:
             return self.look(one_pass, tiles.picture, ladder.scales[rung])
         if ladder.may_have_missed_all(seen):
             closer = self.look(one_pass, tiles.picture, ladder.scales[ladder.full])
@@ -118,3 +121,12 @@ class Predictor:
     @cached_property
     def _embeddings(self) -> np.ndarray:
         return np.stack([counted.vector for counted in self.classes])
+
+
+def _as_scaled(tiles: Tiles) -> Pixels:
+    """Their picture. A single tile holds all of it, and is quicker to shrink than the original."""
+    if len(tiles.origins) > 1:
+        return tiles.picture
+    width, height = tiles.resized_size
+    scaled = tiles.inputs["tiles"][0, :height, :width]
+    return Prescaled(scaled, tiles.original_size, lambda: np.asarray(as_image(tiles.picture)))

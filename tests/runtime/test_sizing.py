@@ -70,10 +70,13 @@ def test_only_a_crowd_is_enlarged_and_never_past_max_side():
     assert Ladder.of((320, 240), 320, 12).scales == (1,)
 
 
-def test_an_array_is_halved_exactly_as_an_image_is():
-    pixels = np.random.default_rng(0).integers(0, 256, (38, 70, 3), np.uint8)
-    for array in (pixels, pixels[::-1, 4:, ::-1], pixels.swapaxes(0, 1)):
-        size = (array.shape[1] // 2, array.shape[0] // 2)
+@pytest.mark.parametrize("factor", [0.7, 1, 1.5, 2, 2.83, 3, 3.75, 4, 5, 6, 7.5, 8, 12])
+def test_an_array_is_scaled_exactly_as_an_image_is(factor):
+    pixels = np.random.default_rng(0).integers(0, 256, (168, 120, 3), np.uint8)
+    pixels[:30] = 255
+    views = (pixels[..., ::-1], pixels[::-1, 15:, ::-1], pixels[48:], pixels.swapaxes(0, 1))
+    for array in (pixels, *views):
+        size = (round(array.shape[1] / factor), round(array.shape[0] / factor))
         expected = scaled_pixels(Image.fromarray(array.copy()), size)
         np.testing.assert_array_equal(scaled_pixels(array, size), expected)
 
