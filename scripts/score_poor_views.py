@@ -2,7 +2,7 @@
 
 python -m scripts.score_poor_views faults STARTER BUNDLE DATA REPORT
 python -m scripts.score_poor_views good STARTER BUNDLE DATA REPORT
-python -m scripts.score_poor_views indistinct BUNDLE DATA
+python -m scripts.score_poor_views small BUNDLE DATA
 
 STARTER is people, vehicles, crowd or objects, and BUNDLE its bundle. That of `objects` needs the
 classes of unseen-objects/, with --no-compete. DATA holds ShanghaiTech/, bus-platform/ and video/,
@@ -24,7 +24,7 @@ from edgecount import Counter
 from edgecount.cameras.visibility import VisibilityCheck
 from edgecount.labels.layouts import read_dataset
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.families.vlcounter import INDISTINCT
+from edgecount.runtime.families.vlcounter import TOO_SMALL
 from edgecount.runtime.images import read_picture, require_pictures
 from edgecount.runtime.results import cause_of
 from harness import spoiled_views as views
@@ -153,13 +153,13 @@ def good(starter: str, bundle: str, data: Path, report: Path) -> None:
 
 
 @app.command()
-def indistinct(bundle: str, data: Path, count: int = 56) -> None:
-    """How wrong `objects` is where its density has no distinct peaks, and where it has."""
+def small(bundle: str, data: Path, count: int = 56) -> None:
+    """How wrong `objects` is where it marks the objects as too small, and where it does not."""
     errors: dict[bool, list[float]] = {True: [], False: []}
     with Counter(bundle) as counter:
         for picture, name, true in things(data, count):
             result = counter.count(picture, name)
-            errors[INDISTINCT in result.doubts].append(abs(result.count / true - 1))
+            errors[TOO_SMALL in result.doubts].append(abs(result.count / true - 1))
     for is_marked, own in errors.items():
         print(
             f"{'marked' if is_marked else 'unmarked'}: {len(own)} photos, mean error",

@@ -14,7 +14,7 @@ from edgecount.runtime.families.student import (
     MORE_THAN_TAUGHT,
     StudentPipeline,
 )
-from edgecount.runtime.families.vlcounter import DENSITY_SCALE, INDISTINCT, VLCounterPipeline
+from edgecount.runtime.families.vlcounter import DENSITY_SCALE, TOO_SMALL, VLCounterPipeline
 from edgecount.runtime.poor_views import BLURRED, GLARE, NOISY, TOO_DARK
 from harness import plain_views
 from harness.spoiled_views import filmed, gaussian_blur, light_of, picture_of, veiled
@@ -108,15 +108,28 @@ def test_a_student_marks_counts_far_from_those_it_was_taught(people):
     assert result.within([(0, 0), (1, 0), (0, 1)]).doubt == result.doubt
 
 
-@pytest.mark.parametrize(
-    ("radius", "objects", "expected"), [(0, 12, ()), (3, 12, (INDISTINCT,)), (3, 1, ())]
-)
-def test_a_density_without_distinct_peaks_is_marked(radius, objects, expected):
-    pipeline = VLCounterPipeline(classes_per_pass=2)
+def density_of(objects, radius):
+    """The graph's output for one window, with three equal heaps of this radius in cells."""
     pen = ImageDraw.Draw(cells := Image.new("F", (48, 48)))
-    for x in (8, 24, 40):
+    for x in (17, 24, 31):
         pen.rectangle((x - radius, x - radius, x + radius, x + radius), 1)
     density = np.asarray(cells) / np.sum(cells) * objects * DENSITY_SCALE / 8**2
-    outputs = {"density": density[None, None].astype(np.float32)}
-    found = pipeline.decode(pipeline.cut(SCENE.resize((384, 384))), outputs)
+    return {"density": density[None, None].astype(np.float32)}
+
+
+@pytest.mark.parametrize(
+    ("objects", "radius", "enlarged", "looks", "expected"),
+    [(60, 3, 150, 1, (TOO_SMALL,)), (60, 3, 70, 1, ()), (60, 0, 150, 0, ()), (9, 3, 150, 0, ())],
+    ids=["grows", "steady", "distinct", "few"],
+)
+def test_a_packed_window_is_counted_again_enlarged(objects, radius, enlarged, looks, expected):
+    pipeline, seen = VLCounterPipeline(classes_per_pass=2), []
+
+    def run(inputs):
+        seen.append(inputs["tiles"])
+        return density_of(enlarged, 3)
+
+    picture = ImageOps.expand(Image.new("RGB", (200, 200), "grey"), 92)
+    found = pipeline.decode(pipeline.cut(picture), density_of(objects, radius), 0, run)
     assert found.count == pytest.approx(objects, rel=0.1) and found.doubts == expected
+    assert len(seen) == looks and all((tile == 128).all() for tile in seen)

@@ -49,11 +49,9 @@ GRID = WINDOW // PATCH
 DENSITY_SCALE = 60
 DENSITY_SIGMA = 3
 
-INDISTINCT = (
-    "the objects are too small, too large or too unfamiliar to tell apart: raise the scale for "
-    "small ones, or train a student"
-)
-_LEAST_PEAKEDNESS, _FEW = 3.0, 2
+TOO_SMALL = "the objects are too small for the model, which misses many: raise the scale"
+# A packed window's middle is counted again at twice the size. It should not give this much more.
+_LEAST_PACKED, _MOST_PACKED_PEAKEDNESS, _MOST_GROWTH = 20, 3.8, 1.9
 _MUCH_LOST = 0.15
 
 # The FP32 tolerance holds for maps that peak at this value, and grows with those that peak higher.
@@ -232,17 +230,34 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
             count_in = partial(windows.count_in, maps)
             count = count_in(WHOLE)
             lost = windows.count_in(alone, WHOLE) - count
+            fullest = int(maps.sum(axis=_MAP).argmax())
+            is_too_small = (
+                run is not None
+                and _is_packed(maps[fullest])
+                and self._grows_when_enlarged(tiles, fullest, alone[fullest], slot, run)
+            )
             return Found(
                 count,
                 make_density=blend,
                 count_in=count_in,
-                doubts=(INDISTINCT,) if count >= _FEW and _is_indistinct(maps) else (),
+                doubts=(TOO_SMALL,) if is_too_small else (),
                 has_lost_to_rivals=lost > max(_MUCH_LOST * (count + lost), 1),
             )
         density = _corrected_cells(blend()) if self.car_park_rules else blend()
         return Found(
             float(density.sum(dtype=np.float64)), make_density=partial(np.asarray, density)
         )
+
+    def _grows_when_enlarged(
+        self, tiles: Tiles, window: int, density: Map, slot: int, run: Run
+    ) -> bool:
+        """`density` is that window's, before any competition."""
+        middle = (WINDOW / 4, WINDOW / 4, 3 * WINDOW / 4, 3 * WINDOW / 4)
+        pixels = Image.fromarray(tiles.inputs["tiles"][window])
+        closer = pixels.resize((WINDOW, WINDOW), Image.Resampling.BICUBIC, middle)
+        again = run({"tiles": np.asarray(closer)[None]})["density"][0, slot] / DENSITY_SCALE
+        before = _window_count(density, slice(len(density) // 4, 3 * len(density) // 4))
+        return _window_count(again) > _MOST_GROWTH * max(before, _LEAST_PACKED / 4)
 
     def count_slopes(self, outputs: Tensors) -> Tensors:
         density = outputs["density"]
@@ -293,15 +308,21 @@ PROTOCOLS = {
 }
 
 
-def _is_indistinct(maps: Map) -> bool:
-    """Each object that the network tells apart is one narrow peak, which a blur flattens.
+def _is_packed(density: Map) -> bool:
+    """Whether a window's map holds many objects, and they do not stand apart as narrow peaks.
 
-    `maps` is (windows, side, side). The limit is known only for the decoder of `objects`.
+    The limits are known only for the decoder of `objects`, whose maps have 48 x 48 cells.
     """
-    if maps.shape[-1] != 2 * GRID:
+    side = len(density)
+    if side != 2 * GRID or _window_count(density) < _LEAST_PACKED:
         return False
-    blur = gaussian_blur(2, 2 * GRID)
-    return bool(np.square(maps).sum() < _LEAST_PEAKEDNESS * np.square(blur @ maps @ blur.T).sum())
+    blur = gaussian_blur(2, side)
+    flattened = blur @ density @ blur.T
+    return bool(np.square(density).sum() < _MOST_PACKED_PEAKEDNESS * np.square(flattened).sum())
+
+
+def _window_count(density: Map, part: slice = slice(None)) -> float:
+    return float(density[part, part].sum()) * (WINDOW / len(density)) ** 2
 
 
 @lru_cache
