@@ -1,15 +1,16 @@
 """Measure the tables of docs/doubt.md. Run it from the repository.
 
-python -m scripts.score_poor_views faults STARTER BUNDLE DATA REPORT
-python -m scripts.score_poor_views good STARTER BUNDLE DATA REPORT
-python -m scripts.score_poor_views small BUNDLE DATA
+python -m scripts.score_poor_views faults DATA REPORT BUNDLE...
+python -m scripts.score_poor_views good DATA REPORT BUNDLE...
+python -m scripts.score_poor_views sizes DATA BUNDLE
 
-STARTER is people, vehicles, crowd or objects, and BUNDLE its bundle. That of `objects` needs the
+Each BUNDLE has the name of its starter: people, vehicles, crowd or objects. The last needs the
 classes of unseen-objects/, with --no-compete. DATA holds ShanghaiTech/, bus-platform/ and video/,
 and REPORT the sets that nothing is trained on, with train/ beside it. None of the pictures that
 are scored chose a limit.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -21,10 +22,8 @@ import typer
 from PIL import Image, ImageOps
 
 from edgecount import Counter
-from edgecount.cameras.visibility import VisibilityCheck
 from edgecount.labels.layouts import read_dataset
-from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.families.vlcounter import TOO_SMALL
+from edgecount.runtime.families.vlcounter import INDISTINCT, TOO_SMALL
 from edgecount.runtime.images import read_picture, require_pictures
 from edgecount.runtime.results import cause_of
 from harness import spoiled_views as views
@@ -81,7 +80,7 @@ def things(data: Path, count: int) -> list[tuple[Image.Image, str, float]]:
 def cases_of(starter: str, data: Path, report: Path) -> list[Case]:
     """The slow starters get few and small ones."""
     if starter == "objects":
-        return [(picture, name) for picture, name, _ in things(data, 6)]
+        return [(picture, name) for picture, name, _ in things(data, 4)]
     if starter == "vehicles":
         roads = photos(report / "vehicles-overpass/images", 16)
         pictures = [ImageOps.contain(each, (min(each.width, 768),) * 2) for each in roads]
@@ -96,38 +95,45 @@ def cases_of(starter: str, data: Path, report: Path) -> list[Case]:
 
 
 @app.command()
-def faults(starter: str, bundle: str, data: Path, report: Path) -> None:
-    """For each fault, the sum of the counts as a share of that of the same frames without it."""
+def faults(data: Path, report: Path, bundles: list[str]) -> None:
+    """For each fault, the sum of the counts as a share of that of the same frames without it.
+
+    In brackets is the share in the unmarked frames alone. It is bold if it is past the tolerance.
+    """
+    rows = zip(["fault", *FAULTS], *(column(each, data, report) for each in bundles), strict=True)
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    print(lines[0], "|---" * (len(bundles) + 1) + "|", *lines[1:], sep="\n")
+
+
+def column(bundle: str, data: Path, report: Path) -> list[str]:
+    starter = Path(bundle).name
     cases = cases_of(starter, data, report)
-    check = VisibilityCheck()
+    cells = [f"`{starter}`, {len(cases)} frames"]
     clean = None
     with Counter(bundle) as counter:
         for title, (fault, noise) in FAULTS.items():
-            counts, is_marked, is_refused = np.zeros((3, len(cases)))
+            results = []
             for number, (picture, name) in enumerate(cases):
                 light = fault(views.light_of(picture))
                 frame = views.filmed(light, np.random.default_rng(number), noise, codec="h264")
-                result = counter.count(frame.to_image(), name)
-                counts[number] = result.count
-                is_marked[number] = bool(result.doubts)
-                is_refused[number] = bool(check.problem(frame))
+                results.append(counter.count(frame.to_image(), name))
+            counts = np.array([result.count for result in results])
             clean = counts if clean is None else clean
-            unmarked = is_marked == 0
-            left = counts[unmarked].sum() / max(clean[unmarked].sum(), 1)
-            is_missed = unmarked.any() and abs(left - 1) > TOLERANCE
-            print(
-                f"{title}: {counts.sum() / clean.sum():.0%} of {clean.sum():.0f};",
-                f"{unmarked.sum()} of {len(cases)} unmarked,",
-                f"with {left:.0%};" if unmarked.any() else "",
-                f"watch withholds {is_refused.sum():.0f}",
-                "MISSED" if is_missed else "",
-                flush=True,
-            )
+            cells.append(cell(counts, clean, np.array([bool(each.doubts) for each in results])))
+            print(f"{starter}, {title}: {cells[-1]}", file=sys.stderr)
+    return cells
 
 
-@app.command()
-def good(starter: str, bundle: str, data: Path, report: Path) -> None:
-    """Good pictures whose view is marked, at the full size. The network is not run."""
+def cell(counts: np.ndarray, clean: np.ndarray, is_marked: np.ndarray) -> str:
+    whole = f"{counts.sum() / clean.sum():.0%}"
+    if is_marked.all():
+        return f"{whole}, all marked"
+    share = counts[~is_marked].sum() / max(clean[~is_marked].sum(), 1)
+    unmarked = f"**{share:.0%}**" if abs(share - 1) > TOLERANCE else f"{share:.0%}"
+    return f"{whole}, {is_marked.sum()} marked ({unmarked})" if is_marked.any() else unmarked
+
+
+def good_pictures(starter: str, data: Path, report: Path) -> dict[Path, Iterator[Image.Image]]:
     clips = report / "clips"
     if starter == "objects":
         folders = [data / "unseen-objects"]
@@ -140,30 +146,40 @@ def good(starter: str, bundle: str, data: Path, report: Path) -> None:
         folders = [data / name for name in (STREETS, PLATFORM, "near-heads/val", "no-people/val")]
         videos = [data / CAMPUS, data / "video/one-by-one-person-detection.mp4", clips / "hall.avi"]
     sets = {folder: photos(folder, 299 if starter == "vehicles" else None) for folder in folders}
-    sets |= {video: frames(video, 20) for video in videos}
-    pipeline = Bundle.open(bundle).manifest.pipeline
-    marked = total = 0
-    for path, pictures in sets.items():
-        found = [pipeline.view_limits.doubts(pipeline.cut(each).view) for each in pictures]
-        causes = [cause_of(doubts[0]) for doubts in found if doubts]
-        print(f"{path}: {len(causes)} of {len(found)}", {c: causes.count(c) for c in set(causes)})
-        marked += len(causes)
-        total += len(found)
-    print(f"{marked} of {total} are marked")
+    return sets | {video: frames(video, 20) for video in videos}
 
 
 @app.command()
-def small(bundle: str, data: Path, count: int = 56) -> None:
-    """How wrong `objects` is where it marks the objects as too small, and where it does not."""
-    errors: dict[bool, list[float]] = {True: [], False: []}
+def good(data: Path, report: Path, bundles: list[str]) -> None:
+    """Good pictures whose view is marked, at the size of the first look. No network is run."""
+    for bundle in bundles:
+        starter = Path(bundle).name
+        marked = total = 0
+        with Counter(bundle) as counter:
+            limits = counter.predictor.pipeline.view_limits
+            for path, pictures in good_pictures(starter, data, report).items():
+                found = [limits.doubts(counter.predictor.first_look(p).view) for p in pictures]
+                causes = [cause_of(doubts[0]) for doubts in found if doubts]
+                by_cause = {cause: causes.count(cause) for cause in set(causes)}
+                print(f"{path}: {len(causes)} of {len(found)}", by_cause, file=sys.stderr)
+                marked += len(causes)
+                total += len(found)
+        print(f"`{starter}` marks {marked} of {total} good pictures", flush=True)
+
+
+@app.command()
+def sizes(data: Path, bundle: str, count: int = 28) -> None:
+    """How wrong `objects` is where it doubts the objects' size, and where it does not."""
+    errors: dict[str, list[float]] = {}
     with Counter(bundle) as counter:
         for picture, name, true in things(data, count):
             result = counter.count(picture, name)
-            errors[TOO_SMALL in result.doubts].append(abs(result.count / true - 1))
-    for is_marked, own in errors.items():
+            mark = next((d for d in result.doubts if d in (TOO_SMALL, INDISTINCT)), "neither")
+            errors.setdefault(cause_of(mark), []).append(abs(result.count / true - 1))
+    for cause, own in errors.items():
         print(
-            f"{'marked' if is_marked else 'unmarked'}: {len(own)} photos, mean error",
-            f"{np.mean(own):.0%}, {np.less_equal(own, TOLERANCE).sum()} within {TOLERANCE:.0%}",
+            f"{cause}: {len(own)} photos, mean error {np.mean(own):.0%},",
+            f"{np.less_equal(own, TOLERANCE).sum()} within {TOLERANCE:.0%}",
         )
 
 

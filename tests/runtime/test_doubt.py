@@ -14,7 +14,12 @@ from edgecount.runtime.families.student import (
     MORE_THAN_TAUGHT,
     StudentPipeline,
 )
-from edgecount.runtime.families.vlcounter import DENSITY_SCALE, TOO_SMALL, VLCounterPipeline
+from edgecount.runtime.families.vlcounter import (
+    DENSITY_SCALE,
+    INDISTINCT,
+    TOO_SMALL,
+    VLCounterPipeline,
+)
 from edgecount.runtime.poor_views import BLURRED, GLARE, NOISY, TOO_DARK
 from harness import plain_views
 from harness.spoiled_views import filmed, gaussian_blur, light_of, picture_of, veiled
@@ -119,10 +124,17 @@ def density_of(objects, radius):
 
 @pytest.mark.parametrize(
     ("objects", "radius", "enlarged", "looks", "expected"),
-    [(60, 3, 150, 1, (TOO_SMALL,)), (60, 3, 70, 1, ()), (60, 0, 150, 0, ()), (9, 3, 150, 0, ())],
-    ids=["grows", "steady", "distinct", "few"],
+    [
+        (60, 3, 150, 1, (TOO_SMALL,)),
+        (60, 3, 70, 1, ()),
+        (60, 0, 150, 0, ()),
+        (9, 3, 150, 0, (INDISTINCT,)),
+        (9, 0, 150, 0, ()),
+        (1, 3, 150, 0, ()),
+    ],
+    ids=["grows", "steady", "distinct", "few and broad", "few and distinct", "one"],
 )
-def test_a_packed_window_is_counted_again_enlarged(objects, radius, enlarged, looks, expected):
+def test_objects_too_small_or_too_large_are_marked(objects, radius, enlarged, looks, expected):
     pipeline, seen = VLCounterPipeline(classes_per_pass=2), []
 
     def run(inputs):

@@ -50,8 +50,12 @@ DENSITY_SCALE = 60
 DENSITY_SIGMA = 3
 
 TOO_SMALL = "the objects are too small for the model, which misses many: raise the scale"
+INDISTINCT = "the objects are too large or too unfamiliar for the model: train a student on them"
+_LEAST_PEAKEDNESS = 3.8
+# Objects in a window. Fewer than the first are not judged, and from the second on it is packed.
+_FEW, _PACKED = 2, 20
 # A packed window's middle is counted again at twice the size. It should not give this much more.
-_LEAST_PACKED, _MOST_PACKED_PEAKEDNESS, _MOST_GROWTH = 20, 3.8, 1.9
+_MOST_GROWTH = 1.9
 _MUCH_LOST = 0.15
 
 # The FP32 tolerance holds for maps that peak at this value, and grows with those that peak higher.
@@ -230,17 +234,11 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
             count_in = partial(windows.count_in, maps)
             count = count_in(WHOLE)
             lost = windows.count_in(alone, WHOLE) - count
-            fullest = int(maps.sum(axis=_MAP).argmax())
-            is_too_small = (
-                run is not None
-                and _is_packed(maps[fullest])
-                and self._grows_when_enlarged(tiles, fullest, alone[fullest], slot, run)
-            )
             return Found(
                 count,
                 make_density=blend,
                 count_in=count_in,
-                doubts=(TOO_SMALL,) if is_too_small else (),
+                doubts=self._doubts_of_size(tiles, maps, alone, slot, run),
                 has_lost_to_rivals=lost > max(_MUCH_LOST * (count + lost), 1),
             )
         density = _corrected_cells(blend()) if self.car_park_rules else blend()
@@ -248,16 +246,30 @@ class VLCounterPipeline(Pipeline, frozen=True, kw_only=True, tag="vlcounter"):
             float(density.sum(dtype=np.float64)), make_density=partial(np.asarray, density)
         )
 
+    def _doubts_of_size(
+        self, tiles: Tiles, maps: Map, alone: Map, slot: int, run: Run | None
+    ) -> tuple[str, ...]:
+        """Judged in the fullest window. `alone` are the `maps` before any competition."""
+        fullest = int(maps.sum(axis=_MAP).argmax())
+        objects = _window_count(maps[fullest])
+        if objects < _FEW or not _is_indistinct(maps[fullest]):
+            return ()
+        if objects < _PACKED:
+            return (INDISTINCT,)
+        # The peaks of a heap merge also where it is counted well.
+        if run and self._grows_when_enlarged(tiles, fullest, alone[fullest], slot, run):
+            return (TOO_SMALL,)
+        return ()
+
     def _grows_when_enlarged(
         self, tiles: Tiles, window: int, density: Map, slot: int, run: Run
     ) -> bool:
-        """`density` is that window's, before any competition."""
         middle = (WINDOW / 4, WINDOW / 4, 3 * WINDOW / 4, 3 * WINDOW / 4)
         pixels = Image.fromarray(tiles.inputs["tiles"][window])
         closer = pixels.resize((WINDOW, WINDOW), Image.Resampling.BICUBIC, middle)
         again = run({"tiles": np.asarray(closer)[None]})["density"][0, slot] / DENSITY_SCALE
         before = _window_count(density, slice(len(density) // 4, 3 * len(density) // 4))
-        return _window_count(again) > _MOST_GROWTH * max(before, _LEAST_PACKED / 4)
+        return _window_count(again) > _MOST_GROWTH * max(before, _PACKED / 4)
 
     def count_slopes(self, outputs: Tensors) -> Tensors:
         density = outputs["density"]
@@ -308,17 +320,17 @@ PROTOCOLS = {
 }
 
 
-def _is_packed(density: Map) -> bool:
-    """Whether a window's map holds many objects, and they do not stand apart as narrow peaks.
+def _is_indistinct(density: Map) -> bool:
+    """Each object that the network tells apart is one narrow peak, which a blur flattens.
 
-    The limits are known only for the decoder of `objects`, whose maps have 48 x 48 cells.
+    The limit is known only for the decoder of `objects`, whose maps have 48 x 48 cells.
     """
     side = len(density)
-    if side != 2 * GRID or _window_count(density) < _LEAST_PACKED:
+    if side != 2 * GRID:
         return False
     blur = gaussian_blur(2, side)
     flattened = blur @ density @ blur.T
-    return bool(np.square(density).sum() < _MOST_PACKED_PEAKEDNESS * np.square(flattened).sum())
+    return bool(np.square(density).sum() < _LEAST_PEAKEDNESS * np.square(flattened).sum())
 
 
 def _window_count(density: Map, part: slice = slice(None)) -> float:
