@@ -223,7 +223,8 @@ class OpenSite:
             limits = (wanted.history_days, wanted.history_mb)
             yield (HistoryOutput, file), partial(HistoryOutput, file, *limits)
         if mqtt := self.site.mqtt:
-            yield mqtt, partial(MqttOutput, mqtt, self.counters, self._space_plans)
+            plays = self.site.plays_files
+            yield (mqtt, plays), partial(MqttOutput, mqtt, self.counters, self._space_plans, plays)
         for number, hook in enumerate(self.site.webhooks, 1):
             # Whatever else changes, the events that wait for a receiver stay.
             yield (Webhook, hook.url, hook.ca_file), partial(Webhook, number, hook)

@@ -169,10 +169,14 @@ class Site(Table, frozen=True, kw_only=True):
             raise ValueError("two webhooks have the same `url`; list all its `events` in one")
 
     @property
+    def plays_files(self) -> bool:
+        """Whether all of its sources are recordings on the disk."""
+        return all(is_file(camera.source) for camera in self.cameras)
+
+    @property
     def history(self) -> str | None:
         """Its file, if one is kept. Video files alone leave it untouched."""
-        are_all_files = all(is_file(camera.source) for camera in self.cameras)
-        return None if are_all_files else self.outputs.history
+        return None if self.plays_files else self.outputs.history
 
     @property
     def has_outputs(self) -> bool:

@@ -25,12 +25,13 @@ def quick(monkeypatch):
 
 
 @contextmanager
-def device(port, count):
+def device(port, count, plays_files=False):
     """An output that is offered the same count 20 times a second."""
     names = dict.fromkeys(("source", "backend", "precision"), "")
     reading = Reading(time=0, camera="door", class_name="people", count=count, **names)
     settings = MqttSettings(host=HOST, port=port, topic="site", discovery=False)
-    output = mqtt.MqttOutput(settings, [SimpleNamespace(camera=SimpleNamespace(name="door"))])
+    counters = [SimpleNamespace(camera=SimpleNamespace(name="door"))]
+    output = mqtt.MqttOutput(settings, counters, plays_files=plays_files)
     stopping = threading.Event()
 
     def count_on():
@@ -77,6 +78,21 @@ def test_clones_publish_no_counts_until_one_has_gone(quick, tmp_path):
             await_online(seen)
             eventually(lambda: not first.fault)
         assert set(counts(seen)) == {"1"} and first.dropped and second.dropped
+
+
+@needs_broker
+def test_a_recording_leaves_the_topic_to_the_live_site(quick, tmp_path):
+    with broker(tmp_path) as server, Subscriber(server.port) as seen:
+        with device(server.port, 1) as live:
+            await_online(seen)
+            seen.history.clear()
+            with device(server.port, 2, plays_files=True) as played:
+                eventually(lambda: "`topic`" in str(played.fault))
+            await_online(seen)
+            assert "offline" not in {payload for _, payload in list(seen.history)}
+        assert set(counts(seen)) == {"1"} and (live.dropped, live.fault) == (0, None)
+        with device(server.port, 2, plays_files=True):
+            eventually(lambda: "2" in counts(seen))
 
 
 @needs_broker

@@ -2,6 +2,7 @@
 
 Each process sends its own id as a heartbeat, and hears all heartbeats, its own too. None is
 retained, so a process that has died leaves nothing behind that could be taken for a living one.
+A guest, which only plays recordings, sends none. It gives way, and the other never notices it.
 """
 
 import math
@@ -22,7 +23,8 @@ class Standing(Enum):
 class Claim:
     """Times are seconds on a monotonic clock."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_guest: bool = False) -> None:
+        self.is_guest = is_guest
         # Every broker must accept 23 letters and digits as a client id.
         self.id = f"edgecount{secrets.token_hex(7)}"
         self.has_echo = False
@@ -38,8 +40,8 @@ class Claim:
         return Standing.UNSURE if now < self._unsure_until else Standing.ALONE
 
     def connect(self, now: float) -> None:
-        """Another process gets time to answer the first heartbeat."""
-        self._unsure_until = now + BEAT_S / 2
+        """Another process gets time to answer the first heartbeat, or to send its next."""
+        self._unsure_until = now + (1.5 if self.is_guest else 0.5) * BEAT_S
         self.has_echo, self._echoes_alone = False, 0
         self._other_since = None
 
@@ -50,6 +52,9 @@ class Claim:
         """Returns whether the sender is a newcomer, who is waiting for an answer."""
         if sender == self.id:
             self._hear_echo(now)
+            return False
+        if self.is_guest:
+            self._is_shared = True
             return False
         self._echoes_alone, self._unsure_until = 0, now + 1.5 * BEAT_S
         if self._other_since is None:

@@ -33,6 +33,7 @@ class MqttOutput(QueuedOutput):
     """Counts are neither retained nor kept for later: an old one would pass for a new one.
 
     Processes that share a topic all stop publishing counts, since nobody could tell them apart.
+    But one that `plays_files` alone leaves the topic to a live one, and publishes nothing there.
     """
 
     name = "mqtt"
@@ -43,6 +44,7 @@ class MqttOutput(QueuedOutput):
         settings: MqttSettings,
         counters: list[CameraCounter],
         spaces: Sequence[SpacePlan] = (),
+        plays_files: bool = False,
     ) -> None:
         super().__init__()
         self._settings = settings
@@ -54,7 +56,7 @@ class MqttOutput(QueuedOutput):
         self._available = {counter.camera.name: False for counter in counters}
         self._withdrawn: set[str] = set()
         self._is_leaving_broker = False
-        self._claim = Claim()
+        self._claim = Claim(is_guest=plays_files)
         # Guards the claim, and keeps what is retained in step with what is known.
         self._lock = threading.Lock()
         self._announced = Standing.UNSURE
@@ -182,7 +184,8 @@ class MqttOutput(QueuedOutput):
         return self._announced is self._claim.standing(time.monotonic()) is Standing.ALONE
 
     def _publish(self, topic: str, payload: str, retain: bool = False) -> MQTTMessageInfo | None:
-        if not self._client.is_connected():
+        is_alone = self._claim.standing(time.monotonic()) is Standing.ALONE
+        if not self._client.is_connected() or (self._claim.is_guest and not is_alone):
             return None
         return self._client.publish(topic, payload, retain=retain)
 
@@ -206,7 +209,7 @@ class MqttOutput(QueuedOutput):
             with self._lock:
                 if self._client.is_connected() and not self._is_closed:
                     now = time.monotonic()
-                    if now >= self._next_beat:
+                    if now >= self._next_beat and not self._claim.is_guest:
                         self._beat(now)
                     if (standing := self._claim.standing(now)) is not self._announced:
                         self._announce(standing)
