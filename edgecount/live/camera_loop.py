@@ -24,9 +24,20 @@ from edgecount.runtime.errors import BackendError, PictureError, first_line
 _FRAMES_IN_HAND = 3
 """One for each thread."""
 _POLL_S = 0.1
+# The share of an interval by which a count may come sooner, after one that was late.
+_CATCHING_UP = 0.05
 
 Observe = Callable[[str, float], None]
 """Takes a stage's name and its seconds."""
+
+
+def next_due(arrived: float, started: float, rate: float, has_dropped: bool) -> float:
+    """When the next count may start, after that of a frame with these times in seconds.
+
+    Where all frames are counted, as when only key frames are decoded, delays must not add up.
+    """
+    waited_s = 0 if has_dropped else started - arrived
+    return started + 1 / rate - min(waited_s, _CATCHING_UP / rate)
 
 
 class CameraLoop:
@@ -41,6 +52,8 @@ class CameraLoop:
         self._publisher = publisher
         self._observe = observe
         self._last_turn = -math.inf
+        self._due = -math.inf
+        self._dropped = 0
         self._was_interrupted = False
         self._room = threading.Semaphore(_FRAMES_IN_HAND)
         # Each has one writer.
@@ -73,6 +86,7 @@ class CameraLoop:
         if self.camera.is_live:
             # The first count after an outage is due at once.
             self._last_turn = -math.inf
+            self._due = -math.inf
         self._to_report.put(partial(self._reporter.unavailable, problem, frame, self._publisher))
 
     def drain(self) -> None:
@@ -108,17 +122,12 @@ class CameraLoop:
         """Returns False if no more frames are wanted."""
         while not self._draining.is_set():
             if self.camera.wait_for_frame(_POLL_S):
-                delay = self._delay()
+                delay = self._due - time.monotonic()
                 if delay <= 0:
                     return True
                 # Before Python 3.11, an event's timeout goes by the wall clock, which may be set.
                 time.sleep(min(delay, _POLL_S))
         return False
-
-    def _delay(self) -> float:
-        # A recording has been thinned to its rate already.
-        rate = self.counter.settings.rate if self.camera.is_live else None
-        return self._last_turn + 1 / rate - time.monotonic() if rate else 0
 
     def _pass_on_frame(self) -> bool:
         """Returns False if there was none after all."""
@@ -127,6 +136,11 @@ class CameraLoop:
             return False
         started = time.monotonic()
         self._last_turn = started
+        # A recording has been thinned to its rate already.
+        if self.camera.is_live and (rate := self.counter.settings.rate):
+            has_dropped = self.camera.dropped != self._dropped
+            self._dropped = self.camera.dropped
+            self._due = next_due(frame.arrived, started, rate, has_dropped)
         with self._noting_failure():
             self._to_count.put((frame, self._prepared(frame)))
             self._observe("prepare", time.monotonic() - started)

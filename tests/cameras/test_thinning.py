@@ -7,6 +7,7 @@ from av.video.frame import PictureType
 
 from edgecount.cameras.sources.decoder import Decoder
 from edgecount.cameras.sources.thinning import LiveThinner, tick_of
+from edgecount.live.camera_loop import next_due
 from harness.clips import MOVING, damaged_copy, frames_from, write_clip
 
 PICTURES = [picture.resize((96, 96)) for picture in MOVING] * 3
@@ -92,3 +93,14 @@ def test_a_key_frame_that_stays_away_delays_no_count(tmp_path):
         container.mux(stream.encode(None))
     times, _ = live(clip, rate=1)
     assert 1 <= np.diff(times).max() <= 1.25 and times[-1] == 8.9
+
+
+def test_key_frames_are_counted_as_they_come_and_others_no_more_often_than_the_rate():
+    due = -np.inf
+    waits = []
+    for arrival in [0, 1.5, *range(2, 30)]:
+        started = max(due, arrival) + 0.01
+        waits.append(started - arrival)
+        due = next_due(arrival, started, rate=1, has_dropped=False)
+    assert waits[2] > 0.5 and max(waits[16:]) < 0.02
+    assert next_due(6.9, 7, rate=2, has_dropped=True) == 7.5
