@@ -45,7 +45,7 @@ def describe_machine() -> str:
 
 def installed_versions() -> dict[str, str]:
     optional = packages_of("cpu", "gpu", *_EXTRA_OF_COMMANDS.values())
-    packages = ("edgecount", "numpy", "pillow", *optional, *CUDNN_PACKAGES)
+    packages = ("edgecount", "numpy", "pillow", *optional, "openvino", *CUDNN_PACKAGES)
     versions = {"python": platform.python_version()} | versions_of(packages)
     with suppress(UnavailableError):
         product, version = str(find_tensorrt()).split()

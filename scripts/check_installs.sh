@@ -54,6 +54,11 @@ with Counter("people") as counter:
     assert answer["results"][0]["count"] == counter.count(picture.getvalue()).count > 0
 END
 
+echo "== [openvino] alone, without ONNX Runtime. It counts further down"
+"$work/system/bin/python3" -m venv openvino
+openvino/bin/pip install --quiet './clone[openvino]'
+if openvino/bin/python -c 'import onnxruntime' 2>/dev/null; then exit 1; fi
+
 echo "== From a local git URL, on the workstation's libraries: export a starter"
 "$root/.venv/bin/python" -m pip install --quiet --no-deps --target from-git "git+file://$root@$commit"
 test -f from-git/edgecount/py.typed
@@ -92,6 +97,8 @@ for command in count watch; do
     XDG_CACHE_HOME=$work/cache "${offline[@]}" "$device/edgecount" "$command" people \
         pictures/scene.png --format jsonl | grep -E '"count": ?[1-9]' >/dev/null
 done
+XDG_CACHE_HOME=$work/cache "${offline[@]}" openvino/bin/edgecount count people pictures/scene.png \
+    --format jsonl | grep -E '"count": ?[1-9].*"backend": ?"openvino"' >/dev/null
 "${offline[@]}" "$device/edgecount" watch bundle pictures/scene.png --video drawn
 test -n "$(find drawn -type f -size +0)"
 

@@ -17,6 +17,7 @@ from edgecount.models.vlcounter.network import VLCounter, VLCounterConfig
 from edgecount.runtime.bundle import READY, Bundle
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.choice import selection
+from edgecount.runtime.choice.contest import AUTOTUNE_VARIABLE
 from edgecount.runtime.engines import loader
 from edgecount.runtime.errors import UnavailableError
 from edgecount.training.student.start import new_student
@@ -32,7 +33,9 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Parallel workers get cores of their own, or their libraries' threads would fight."""
+    # Or each test would pay for a contest, and count in whichever precision had won it.
+    os.environ[AUTOTUNE_VARIABLE] = "0"
+    # Parallel workers get cores of their own, or their libraries' threads would fight.
     if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
         cores, workers = sorted(os.sched_getaffinity(0)), worker["workercount"]
         own = cores[int(worker["workerid"][2:]) :: workers] or cores
@@ -52,7 +55,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def surroundings(request, monkeypatch, tmp_path):
-    """Only the tests that are marked for a GPU see a real one."""
+    """Only the tests that are marked for a GPU, or for OpenVINO, see the real one."""
     if not any(map(request.node.get_closest_marker, ("cuda", "tensorrt"))):
         monkeypatch.setitem(sys.modules, "tensorrt", None)
         monkeypatch.setitem(sys.modules, "tensorrt_rtx", None)
@@ -60,6 +63,8 @@ def surroundings(request, monkeypatch, tmp_path):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         monkeypatch.setattr(selection, "has_nvidia_driver", lambda: False)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    if not request.node.get_closest_marker("openvino"):
+        monkeypatch.setitem(sys.modules, "openvino", None)
     logger = logging.getLogger("edgecount")
     monkeypatch.setattr(logger, "handlers", [])
     monkeypatch.setattr(logger, "propagate", True)
@@ -303,6 +308,18 @@ def exported_fast_crowd(once, scenes):
 def fast_crowd(exported_fast_crowd, tmp_path):
     """The test's own copy of a bundle with approximate graphs, which no device has timed."""
     return linked_copy(exported_fast_crowd, tmp_path / "fast")
+
+
+@pytest.fixture(scope="session")
+def exported_fast_people(once, scenes):
+    options = ExportOptions(precisions=("int8",), images=scenes)
+    return once("fast-people", lambda path: export_bundle("people", path, options))
+
+
+@pytest.fixture
+def fast_people(exported_fast_people, tmp_path):
+    """The test's own copy of a student's bundle with INT8 graphs, which no device has timed."""
+    return linked_copy(exported_fast_people, tmp_path / "fast-people")
 
 
 @pytest.fixture

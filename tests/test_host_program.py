@@ -99,6 +99,29 @@ def test_telemetry_is_off_before_onnx_runtime_is_imported(telemetry_unset, progr
     assert run_in_process_of_its_own(prelude=TELEMETRY_AT_THE_IMPORT + program).out == "1\n"
 
 
+# As above, the process ends before anything could be sent.
+CALLS_OF_HOME = """
+import os
+def tell(event, arguments):
+    is_import = event == "import" and arguments[0].startswith("openvino_telemetry")
+    is_barred = sys.modules.get("openvino_telemetry", "absent") is None
+    is_call = event in ("socket.connect", "socket.getaddrinfo", "os.fork")
+    if is_call or (is_import and not is_barred):
+        print(event, flush=True)
+        os._exit(0)
+sys.addaudithook(tell)
+"""
+
+
+def test_openvino_counts_without_its_telemetry(photo, tmp_path, monkeypatch, own_cache):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    assert run_in_process_of_its_own(prelude=CALLS_OF_HOME + "import openvino").out == "import\n"
+    counting = ("count", "people", photo, "--backend=openvino", "--format=jsonl")
+    outcome = run_in_process_of_its_own(*counting, without=["onnxruntime"], prelude=CALLS_OF_HOME)
+    assert outcome.lines[0]["backend"] == "openvino" and not any(home.iterdir())
+
+
 def test_a_command_passes_on_none_of_pillows_warnings(tmp_path, own_cache):
     path = tmp_path / "odd.jpg"
     generated_scene((96, 64), seed=1).save(path, exif=b"Exif\0\0II*\0\xff\xff\xff\x7f")

@@ -92,7 +92,8 @@ def workplace(tmp_path, monkeypatch, exported_crowd, small_vlcounter, own_cache)
     monkeypatch.setattr(Agreement, "is_too_far", False)
     monkeypatch.setattr(search, "_FLOAT_SHARES", (0.7,))
     monkeypatch.setattr(autotune, "_LEAST_SECONDS", 0)
-    monkeypatch.setattr(peers, "peer_makers", lambda *_: {})
+    monkeypatch.setattr(peers, "compiling_peers", lambda *_: {})
+    monkeypatch.setattr(peers, "exporting_peers", lambda *_: {})
     monkeypatch.setattr(latency._Bench, "_add_footprints", lambda *_: None)
     for presets in PRESETS.values():
         recipe = presets["finetune"]

@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.choice.autotune import fastest_here
 from edgecount.runtime.choice.candidates import (
     BACKENDS,
     Candidate,
     automatic_backends,
+    bf16_candidates,
     open_first,
     plain_candidates,
     survey,
 )
+from edgecount.runtime.choice.contest import Contest
+from edgecount.runtime.engines.loader import DEFAULT_OPTIONS
 from edgecount.runtime.errors import BackendError, CheckpointError, ParityError, first_line
-from edgecount.runtime.manifest import Graph
 from edgecount.runtime.progress import SILENT, Progress
 
 if TYPE_CHECKING:
@@ -32,29 +35,34 @@ Skip = Callable[[str], None]
 @dataclass(frozen=True, eq=False)
 class Contender:
     backend: Backend
-    graph: Graph | None = None
+    candidate: Candidate | None = None
     """None for PyTorch and the peers."""
 
     def __str__(self) -> str:
-        return f"{self.backend.name} {self.graph or self.backend.precision}"
+        how = self.candidate.label if self.candidate else self.backend.precision
+        return f"{self.backend.name} {how}"
 
 
-def open_graph(bundle: Bundle, name: str, graph: Graph, progress: Progress = SILENT) -> Backend:
+def open_candidate(bundle: Bundle, candidate: Candidate, progress: Progress = SILENT) -> Backend:
     """An exact graph is asked for by its precision, which allows a weakly typed engine."""
-    if graph.is_approximate:
-        return open_first(bundle, [Candidate(name, graph)], progress)
-    return open_first(bundle, plain_candidates(bundle, name, graph.precision), progress)
+    if candidate.graph.is_approximate:
+        return open_first(bundle, [candidate], progress)
+    kinds = plain_candidates(bundle, candidate.backend, candidate.precision)
+    return open_first(bundle, kinds, progress)
 
 
-def runnable_graphs(bundle: Bundle) -> list[tuple[str, Graph]]:
-    """Each available backend's name with each graph for its target, same work first."""
+def runnable_candidates(bundle: Bundle) -> list[Candidate]:
+    """Each available backend with each graph for its target, same work first."""
     automatic_backends(found := survey())
-    return [
-        (name, graph)
-        for name, device in found.items()
-        for graph in sorted(bundle.manifest.graphs, key=lambda graph: bool(graph.shortcuts))
-        if isinstance(device, str) and BACKENDS[name].target in graph.targets
-    ]
+    candidates = []
+    for name in (name for name, device in found.items() if isinstance(device, str)):
+        graphs = [g for g in bundle.manifest.graphs if BACKENDS[name].target in g.targets]
+        own = [Candidate(name, graph) for graph in graphs]
+        if short := bf16_candidates(bundle, name):
+            # A CPU computes the FP16 graph in FP32, as one row of ONNX Runtime's shows.
+            own = [short[0] if each.label == "fp16" else each for each in own]
+        candidates += sorted(own, key=lambda each: bool(each.graph.shortcuts))
+    return candidates
 
 
 def open_deployed(
@@ -63,16 +71,22 @@ def open_deployed(
     contenders = []
     if not isinstance(reason := survey([CPU])[CPU], str):
         skip(f"{CPU}: {reason}")
-    for name, graph in runnable_graphs(bundle):
+    for candidate in runnable_candidates(bundle):
         try:
-            backend = opened.enter_context(open_graph(bundle, name, graph, progress))
-            contenders.append(Contender(backend, graph))
+            backend = opened.enter_context(open_candidate(bundle, candidate, progress))
+            contenders.append(Contender(backend, candidate))
         except (BackendError, ParityError) as error:
-            skip(f"{name} {graph}: {error}")
+            skip(f"{candidate.backend} {candidate.label}: {error}")
             failure = error
     if not contenders:
         raise failure
     return contenders
+
+
+def default_candidate(bundle: Bundle, progress: Progress) -> Candidate:
+    """The one that counts when nothing is named."""
+    contest = Contest(bundle, automatic_backends())
+    return fastest_here(contest, DEFAULT_OPTIONS, progress) or contest.default[0]
 
 
 def load_baseline(bundle: Bundle, model: str | None, skip: Skip) -> "Checkpoint | None":

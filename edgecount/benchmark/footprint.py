@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from edgecount.benchmark.contenders import open_graph
+from edgecount.benchmark.contenders import open_candidate
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.choice.candidates import Candidate
 from edgecount.runtime.errors import BackendError
-from edgecount.runtime.manifest import Graph
 from edgecount.runtime.predictor import Predictor
 
 
@@ -22,8 +22,7 @@ class Job(msgspec.Struct):
     frame: str
     """An .npy file."""
     class_name: str
-    backend: str
-    graph: Graph | None
+    candidate: Candidate | None
     """None for eager PyTorch in FP32."""
     model: str | None
     batch: int
@@ -50,8 +49,8 @@ def measure_footprint(job: Job) -> Footprint:
 def _count_once(job: Job) -> None:
     bundle = Bundle.open(job.bundle)
     pipeline = bundle.manifest.pipeline
-    if job.graph:
-        backend = open_graph(bundle, job.backend, job.graph)
+    if job.candidate:
+        backend = open_candidate(bundle, job.candidate)
     else:
         from edgecount.benchmark.baselines import eager_baseline
         from edgecount.models.checkpoint import load_source

@@ -10,10 +10,17 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
-from edgecount.benchmark.contenders import BASELINE, Contender, load_baseline, open_deployed
+from edgecount.benchmark.contenders import (
+    BASELINE,
+    Contender,
+    default_candidate,
+    load_baseline,
+    open_deployed,
+)
 from edgecount.benchmark.footprint import Job, measure_footprint
+from edgecount.calibration.drift import Drift
 from edgecount.diagnosis import describe_machine, installed_versions
 from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import Bundle, Reference
@@ -22,7 +29,7 @@ from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.errors import BackendError, NonFiniteError, first_line
 from edgecount.runtime.families.base import take_rows
 from edgecount.runtime.hardware import power_mode
-from edgecount.runtime.images import size_of
+from edgecount.runtime.images import read_picture, size_of
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
 
@@ -51,12 +58,20 @@ class Row(msgspec.Struct, kw_only=True):
     count: float
     drift: float | None
     """As export measured it."""
+    drift_here: float | None = None
+    """From PyTorch FP32, on the timed frame and any other pictures; None without that baseline."""
+    is_default: bool = False
+    """It is what counts on this device when nothing is named."""
     startup_s: float | None = None
     peak_mb: float | None = None
 
     @property
     def is_deployed(self) -> bool:
         return self.backend in BACKENDS
+
+    @property
+    def is_peer(self) -> bool:
+        return not self.is_deployed and not self.backend.startswith(BASELINE)
 
 
 class Comparison(msgspec.Struct, kw_only=True, rename={"class_name": "class"}):
@@ -86,6 +101,10 @@ class BenchOptions:
     footprints: bool = True
     baselines: bool = True
     against: Bundle | None = None
+    compiles: bool = True
+    """Whether the peers include torch.compile."""
+    pictures: tuple[Path, ...] = ()
+    """To measure drift on, besides the frame."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +144,7 @@ class _Bench:
         self._resizes: list[float] = []
 
     def run(self) -> Comparison:
+        default = default_candidate(self._bundle, self._progress)
         with ExitStack() as opened:
             deployed = open_deployed(self._bundle, opened, self._skipped.append, self._progress)
             others = self._open_others(deployed[0], opened)
@@ -132,7 +152,10 @@ class _Bench:
             teachers = self._open_teacher(opened)
             timings = self._take_turns(others + deployed + teachers)
             rows = {contender: self._row(contender, taken) for contender, taken in timings.items()}
-        teacher_rows = [rows.pop(contender) for contender in teachers if contender in rows]
+            teacher_rows = [rows.pop(contender) for contender in teachers if contender in rows]
+            self._add_drifts(rows)
+        for contender, row in rows.items():
+            row.is_default = contender.candidate == default
         for same_network in (list(rows.values()), teacher_rows):
             if same_network and (first := same_network[0]).backend == BASELINE:
                 for row in same_network:
@@ -187,7 +210,7 @@ class _Bench:
         import torch
 
         from edgecount.benchmark.baselines import eager_baseline, gpu_baselines
-        from edgecount.benchmark.peers import peer_makers
+        from edgecount.benchmark.peers import compiling_peers, exporting_peers
 
         pipeline, stored = self._pipeline, self._bundle.reference()
         # With the very tiles and texts that are timed, since peers fix their shapes.
@@ -203,7 +226,8 @@ class _Bench:
             backends += gpu_baselines(checkpoint, pipeline, batch, example)
         except RuntimeError as error:
             self._skipped.append(f"{BASELINE} fp16: {first_line(error)}")
-        makers = peer_makers(checkpoint, pipeline, reference, batch, self._scratch)
+        makers = compiling_peers(checkpoint, pipeline, batch) if self._options.compiles else {}
+        makers |= exporting_peers(checkpoint, pipeline, reference, self._scratch)
         for name, make in makers.items() if self._options.peers else ():
             try:
                 with self._progress.bar(f"Preparing {name}"):
@@ -270,8 +294,22 @@ class _Bench:
             fps=1000 / p50,
             stages_ms={stage: float(np.median(values)) for stage, values in stages.items()},
             count=timings[-1].count,
-            drift=contender.graph.drift if contender.graph else None,
+            drift=contender.candidate.drift if contender.candidate else None,
         )
+
+    def _add_drifts(self, rows: dict[Contender, Row]) -> None:
+        if next(iter(rows.values())).backend != BASELINE:
+            return
+        counts = {contender: [row.count] for contender, row in rows.items()}
+        for path in self._progress.track("Measuring drift", self._options.pictures):
+            # The peers take one size only.
+            picture = ImageOps.fit(read_picture(path), size_of(self._frame))
+            for contender, found in counts.items():
+                (result,) = self._predictors[contender].count(picture, [self._name])
+                found.append(result.count)
+        exact = next(iter(counts.values()))
+        for contender, row in rows.items():
+            row.drift_here = Drift.between(exact, counts[contender]).share
 
     def _add_footprints(self, rows: dict[Contender, Row]) -> None:
         np.save(frame := self._scratch / "frame.npy", self._frame)
@@ -282,8 +320,8 @@ class _Bench:
         ]
         for contender, row in self._progress.track("Starting each anew", wanted):
             job = Job(
-                *(str(self._bundle.path), str(frame), self._name, row.backend),
-                *(contender.graph, self._options.model, row.batch),
+                *(str(self._bundle.path), str(frame), self._name),
+                *(contender.candidate, self._options.model, row.batch),
             )
             try:
                 footprint = measure_footprint(job)

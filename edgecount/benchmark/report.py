@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecount.benchmark.contenders import load_baseline, open_graph, runnable_graphs
+from edgecount.benchmark.contenders import load_baseline, open_candidate, runnable_candidates
 from edgecount.calibration.cases import make_cases
 from edgecount.calibration.drift import Case, Drift, counts_of, measure_drifts
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.parity import Differences, self_check
-from edgecount.runtime.choice.candidates import survey
+from edgecount.runtime.choice.candidates import Candidate, survey
 from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.errors import BackendError, ParityError
-from edgecount.runtime.manifest import Graph
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
 
@@ -28,8 +27,7 @@ class ExactCounts:
 
 @dataclass(frozen=True)
 class Check:
-    backend: str
-    graph: Graph
+    candidate: Candidate
     parity: Differences | None = None
     drift: Drift | None = None
     failure: str | None = None
@@ -50,10 +48,10 @@ def check_graphs(
     bundle: Bundle, exact: ExactCounts | None, progress: Progress = SILENT
 ) -> Iterator[Check]:
     """One at a time. A failure is a result, and the next graph is still tried."""
-    for name, graph in runnable_graphs(bundle):
+    for candidate in runnable_candidates(bundle):
         try:
-            with open_graph(bundle, name, graph, progress) as backend:
-                parity = self_check(backend, bundle, graph)
+            with open_candidate(bundle, candidate, progress) as backend:
+                parity = self_check(backend, bundle, candidate.graph)
                 drift = None
                 if exact:
                     predictor = Predictor(
@@ -62,9 +60,9 @@ def check_graphs(
                     (drift,) = measure_drifts(
                         [predictor], exact.cases, exact.counts, progress=progress
                     )
-            yield Check(name, graph, parity, drift)
+            yield Check(candidate, parity, drift)
         except (BackendError, ParityError) as error:
-            yield Check(name, graph, failure=str(error))
+            yield Check(candidate, failure=str(error))
 
 
 def _open_most_exact(bundle: Bundle, model: str | None, progress: Progress) -> Backend:

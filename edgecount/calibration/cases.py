@@ -8,10 +8,12 @@ from PIL import ImageOps
 
 from edgecount.calibration.drift import Case
 from edgecount.runtime.bundle import matching_class
+from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.images import read_picture, upright_size
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import Progress
 
+_EVERY = 3
 _MOST_CLASSES_TRIED = 8
 
 
@@ -24,7 +26,7 @@ class Cases:
     @classmethod
     def parted(cls, cases: list[Case]) -> "Cases":
         """Every third picture is for calibration."""
-        chosen = set(list(dict.fromkeys(case.path for case in cases))[1::3])
+        chosen = set(list(dict.fromkeys(case.path for case in cases))[1::_EVERY])
         return cls(
             [c for c in cases if c.path in chosen], [c for c in cases if c.path not in chosen]
         )
@@ -37,11 +39,21 @@ class Cases:
 def make_cases(pictures: list[Path], exact: Predictor, progress: Progress) -> list[Case]:
     if exact.pipeline.fixed_classes:
         # They were learnt together, so any picture may hold all of them.
-        return [Case(path, entry.name) for path in pictures for entry in exact.classes]
+        return [
+            Case(path, entry.name, _scale_for(path, number, exact.pipeline))
+            for number, path in enumerate(pictures)
+            for entry in exact.classes
+        ]
     return [
         Case(path, _class_in(path, number, exact))
         for number, path in enumerate(progress.track("Reading the pictures", pictures))
     ]
+
+
+def _scale_for(path: Path, number: int, pipeline: Pipeline) -> float | None:
+    """Where counting chooses among sizes, the pictures take them in turn, the largest first."""
+    ladder = pipeline.ladder(upright_size(path))
+    return ladder.scales[-1 - number // _EVERY % len(ladder.scales)] if ladder else None
 
 
 def _class_in(path: Path, number: int, exact: Predictor) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from edgecount.runtime.checks.parity import LEAST_OBJECTS
 from edgecount.runtime.errors import NonFiniteError
-from edgecount.runtime.families.base import Run, Tensors, join_rows, take_rows
+from edgecount.runtime.families.base import Run, Tensors, Tiles, join_rows, take_rows
 from edgecount.runtime.images import read_picture
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
@@ -27,6 +27,11 @@ class Case:
 
     path: Path
     class_name: str
+    scale: float | None = None
+    """Of the pipeline's ladder; by default the full size."""
+
+    def tiles(self, predictor: Predictor) -> Tiles:
+        return predictor.prepare(read_picture(self.path), self.scale)
 
 
 @dataclass(frozen=True)
@@ -71,8 +76,13 @@ class Drift:
 
 
 def counts_of(predictor: Predictor, cases: Iterable[Case]) -> list[float]:
-    pictures = ((read_picture(case.path), [case.class_name]) for case in cases)
-    return [result.count for picture in pictures for result in predictor.count(*picture)]
+    return [
+        result.count
+        for case in cases
+        for result in predictor.results(
+            predictor.passes([case.class_name])[0], case.tiles(predictor)
+        )
+    ]
 
 
 def measure_drifts(
@@ -97,7 +107,7 @@ def measure_drifts(
         for predictor, found in zip(predictors, counts, strict=True):
             if spent(found) <= budget:
                 try:
-                    tiles = predictor.prepare(image)
+                    tiles = predictor.prepare(image, case.scale)
                     found.append(predictor.decode(one_pass, tiles, run(tiles.inputs))[0].count)
                 except NonFiniteError:
                     found.append(np.inf)
@@ -112,7 +122,7 @@ def measure_drifts(
 def calibration_rows(exact: Predictor, cases: Sequence[Case], each: int = 4) -> Iterator[Tensors]:
     """Up to `each` tiles of every picture, one at a time, as a graph's inputs."""
     for number, case in enumerate(cases):
-        tiles, (one_pass,) = exact.prepare(read_picture(case.path)), exact.passes([case.class_name])
+        tiles, (one_pass,) = case.tiles(exact), exact.passes([case.class_name])
         count = len(tiles.origins)
         order = np.random.default_rng(number).permutation(count)
         for index in order[: min(-(-count // _TILE_STEP), each)]:

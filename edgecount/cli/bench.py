@@ -11,13 +11,21 @@ from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.drawing import format_count
 from edgecount.runtime.errors import EdgecountError
 from edgecount.runtime.extras import install_advice, unsupported, versions_of
-from edgecount.runtime.images import read_picture
+from edgecount.runtime.images import read_picture, require_pictures
 
 if TYPE_CHECKING:
     from edgecount.benchmark.latency import Comparison, Row
 
 FULL_HD = (1920, 1080)
-_VERSIONS_SHOWN = ("torch", "onnxruntime", "onnxruntime-gpu", "tensorrt", "tensorrt-rtx", "numpy")
+_VERSIONS_SHOWN = (
+    "torch",
+    "onnxruntime",
+    "onnxruntime-gpu",
+    "tensorrt",
+    "tensorrt-rtx",
+    "openvino",
+    "numpy",
+)
 
 
 def bench(
@@ -33,6 +41,13 @@ def bench(
     peers: Annotated[
         bool, typer.Option("--peers", help="Add torch.compile, a plain ONNX export and OpenVINO.")
     ] = False,
+    compiles: Annotated[
+        bool,
+        typer.Option("--compile/--no-compile", help="Whether the peers include torch.compile."),
+    ] = True,
+    images: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Measure each row's drift on these too.")
+    ] = None,
     against: Annotated[
         str | None,
         typer.Option(metavar="TEACHER", help="Time this bundle too, on the same frame."),
@@ -55,7 +70,17 @@ def bench(
     opened = Bundle.open(bundle)
     frame = np.asarray(read_picture(image) if image else generated_scene(FULL_HD, seed=0))
     teacher = Bundle.open(against) if against else None
-    options = BenchOptions(runs, model, class_name, peers, footprint, against=teacher)
+    pictures = tuple(require_pictures(images)) if images else ()
+    options = BenchOptions(
+        runs,
+        model,
+        class_name,
+        peers,
+        footprint,
+        against=teacher,
+        compiles=compiles,
+        pictures=pictures,
+    )
     comparison = compare_latency(opened, frame, options, PROGRESS)
     for reason in comparison.skipped:
         notify(f"No row for {reason}")
@@ -72,7 +97,7 @@ def print_comparison(comparison: "Comparison") -> None:
         f"{comparison.family}, '{comparison.class_name}', {comparison.width}x{comparison.height} "
         f"in {comparison.tiles} tiles; {comparison.runs} runs each, after warming up"
     )
-    columns = ("p50 ms", "p95 ms", "frames/s", "speed-up", "count", "drift")
+    columns = ("p50 ms", "p95 ms", "frames/s", "speed-up", "count", "drift here", "at export")
     same = [row for row in comparison.rows if not row.shortcuts]
     print_table(
         ("backend", "precision", *columns),
@@ -103,8 +128,20 @@ def print_comparison(comparison: "Comparison") -> None:
         _print_against(comparison)
     versions = [f"{name} {v}" for name, v in comparison.versions.items() if name in _VERSIONS_SHOWN]
     say("")
+    _print_default(comparison.rows)
     say(f"A bare resize of the frame to 384 rows takes {comparison.bare_resize_ms:.1f} ms.")
     say(f"{comparison.machine}; {', '.join(versions)}")
+
+
+def _print_default(rows: list["Row"]) -> None:
+    peer = min((row for row in rows if row.is_peer), key=lambda row: row.p50_ms, default=None)
+    for row in (row for row in rows if row.is_default):
+        say(f"Counting here uses {row.backend} in {f'{row.precision} {row.shortcuts}'.strip()}.")
+        if peer:
+            say(
+                f"That is {peer.p50_ms / row.p50_ms:.2f} times as fast as the fastest peer, "
+                f"{peer.backend} in {peer.precision}."
+            )
 
 
 def _print_against(comparison: "Comparison") -> None:
@@ -128,7 +165,8 @@ def _print_against(comparison: "Comparison") -> None:
 def _speed(row: "Row") -> tuple[str, ...]:
     return (
         *(f"{row.p50_ms:.1f}", f"{row.p95_ms:.1f}", f"{row.fps:.2f}"),
-        *(_shown(row.speedup, "{:.2f}x"), format_count(row.count), _shown(row.drift, "{:.1%}")),
+        *(_shown(row.speedup, "{:.2f}x"), format_count(row.count)),
+        *(_shown(drift, "{:.1%}") for drift in (row.drift_here, row.drift)),
     )
 
 

@@ -8,13 +8,14 @@ from edgecount.cli.terminal import PROGRESS, print_table, say
 from edgecount.runtime.backends import tensorrt
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.parity import Differences
-from edgecount.runtime.choice.autotune import autotune, backend_to_tune
+from edgecount.runtime.choice.autotune import autotune, contest_here
 from edgecount.runtime.choice.candidates import open_first, plain_candidates, survey
+from edgecount.runtime.choice.contest import Contest
 from edgecount.runtime.choice.selection import check_precision
 from edgecount.runtime.engines.loader import BuildOptions, CheckedEngine, cross_compile
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import Pipeline
-from edgecount.runtime.manifest import MAX_BATCH
+from edgecount.runtime.manifest import BF16, MAX_BATCH
 
 
 def build(
@@ -35,9 +36,11 @@ def build(
 ) -> None:
     """Compile a TensorRT engine for this GPU and check it against PyTorch's outputs.
 
-    If the bundle has approximate graphs, they are timed here and the fastest is remembered.
+    Whatever may be faster is timed here, and the fastest is remembered.
     """
     check_precision(precision)
+    if precision == BF16:
+        raise UsageError(f"{BF16} is for a CPU, and needs no engine")
     size = None if workspace is None else _parse_size(workspace)
     options = BuildOptions(max_batch, size, retry_rejected=True, must_store=True)
     if compute_capability is None:
@@ -51,32 +54,35 @@ def build(
 
 
 def build_here(bundle: Bundle, precision: str | None, options: BuildOptions) -> None:
-    """Build the engine, and time the approximate graphs. Without TensorRT, only the latter."""
-    name = backend_to_tune(bundle) if precision is None else None
-    if name in (None, tensorrt.NAME):
+    """Build the engine, and time what may be faster. Without TensorRT, only the latter."""
+    contest = contest_here(bundle) if precision is None else None
+    if contest is None or contest.backend == tensorrt.NAME:
         _build_engine(bundle, precision, options)
     else:
         say(f"No engine was built here: {survey([tensorrt.NAME])[tensorrt.NAME]}.")
-    if name:
-        _time_graphs(bundle, name, options)
+    if contest:
+        _time_graphs(contest, options)
 
 
-def _time_graphs(bundle: Bundle, name: str, options: BuildOptions) -> None:
-    best, entries = autotune(bundle, name, options, PROGRESS)
-    say("Time for a {}x{} frame on {}:".format(*bundle.manifest.frame, name))
+def _time_graphs(contest: Contest, options: BuildOptions) -> None:
+    outcome = autotune(contest, options, PROGRESS)
+    contest.store(outcome.verdict)
+    say("The network's time for a {}x{} frame:".format(*contest.bundle.manifest.frame))
     print_table(
-        ("graph", "ms", "speed-up", "drift"),
+        ("backend", "graph", "ms", "speed-up", "drift"),
         (
             (
-                entry.label,
-                f"{1000 * entry.seconds:.1f}",
-                f"{entries[0].seconds / entry.seconds:.2f}x",
-                f"{entry.graph.drift:.1%}" if entry.graph else "-",
+                each.candidate.backend,
+                each.candidate.label,
+                f"{1000 * each.seconds:.1f}",
+                f"{outcome.timings[0].seconds / each.seconds:.2f}x",
+                "-" if each.candidate.drift is None else f"{each.candidate.drift:.1%}",
             )
-            for entry in entries
+            for each in outcome.timings
         ),
     )
-    say(f"Counting on this device will use {best.label}.")
+    best = outcome.best.candidate
+    say(f"Counting on this device runs on {best.backend}, and will use {best.label}.")
 
 
 def _build_engine(bundle: Bundle, precision: str | None, options: BuildOptions) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from edgecount.cli.build import build_here, print_parity
 from edgecount.cli.terminal import PROGRESS, print_table, say
-from edgecount.runtime.choice.autotune import backend_to_tune
+from edgecount.runtime.choice.autotune import contest_here
 from edgecount.runtime.engines import loader
 from edgecount.runtime.errors import UnavailableError, UsageError
 from edgecount.text import split_list
@@ -87,7 +87,7 @@ def export(
     print_parity(manifest.pipeline, [(graph.precision, graph.parity) for graph in exact])
     _print_report(report)
     try:
-        if not backend_to_tune(bundle):
+        if not contest_here(bundle):
             loader.probe()
     except UnavailableError as error:
         say(f"No engine was built here: {error}.")

@@ -21,7 +21,7 @@ BackendName = Annotated[
     typer.Option(
         "--backend",
         metavar="NAME",
-        help="tensorrt, onnxruntime-cuda or onnxruntime-cpu. Default: the best available.",
+        help="tensorrt, onnxruntime-cuda, onnxruntime-cpu or openvino. Default: the best here.",
     ),
 ]
 PrecisionName = Annotated[
@@ -29,8 +29,7 @@ PrecisionName = Annotated[
     typer.Option(
         "--precision",
         metavar="P",
-        help="fp32, fp16 or int8. Default: what build timed as fastest, else fp16 on a GPU "
-        "and fp32 on a CPU.",
+        help="fp32, fp16, bf16 or int8. Default: the fastest here that keeps the counts.",
     ),
 ]
 ClassNames = Annotated[

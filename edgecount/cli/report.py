@@ -81,7 +81,7 @@ def _print_checks(bundle: Bundle, pictures: list[Path], model: str | None) -> bo
         ("backend", "graph", "drift", "self-check"),
         (
             (
-                *(check.backend, str(check.graph), str(check.drift or "-")),
+                *(check.candidate.backend, check.candidate.label, str(check.drift or "-")),
                 f"FAILED: {check.failure}"
                 if check.parity is None
                 else "passed: " + ", ".join(f"{k} {v:.2g}" for k, v in check.parity.items()),

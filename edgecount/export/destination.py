@@ -10,7 +10,7 @@ _ALWAYS_WRITTEN = (MANIFEST, REFERENCE, *(f"model.{name}.onnx" for name in FLOAT
 _ALSO_OURS = (
     *(f"model.{name}.{target}.*.onnx" for name in PRECISIONS for target in ("cpu", "gpu")),
     *("reference.*.safetensors", "*.engine", "*.rejected", "*.timing", "*.winner", "*.lock"),
-    *("*.checked", ".*.partial", ".DS_Store"),
+    *("*.checked", "*.compiled", ".*.partial", ".DS_Store"),
 )
 
 

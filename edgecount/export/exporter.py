@@ -161,6 +161,8 @@ class _Job:
             classes=self.inheritance.with_count_scales(
                 self.texts.classes, pipeline, self.texts.tower
             ),
+            # A protocol is for the authors' very numbers.
+            tunes_itself=options.protocol is None,
             trained_on=self.checkpoint.description.trained_on,
             before_fits=self.inheritance.before_fits(pipeline, self.texts.tower),
         )
@@ -250,10 +252,11 @@ class _Job:
 
 def _check_whole_batches(bundle: Bundle) -> None:
     """So far the graphs have run one tile at a time."""
-    graph, batch = plain_candidates(bundle, CPU)[0].graph, bundle.manifest.max_batch
-    with OnnxRuntimeBackend(bundle.checked(graph.file), graph.precision, batch) as backend:
-        self_check(backend, bundle, graph)
-    remember_cpu_check(bundle, graph)
+    candidate = plain_candidates(bundle, CPU)[0]
+    path = bundle.checked(candidate.graph.file)
+    with OnnxRuntimeBackend(path, candidate.precision, bundle.manifest.max_batch) as backend:
+        self_check(backend, bundle, candidate.graph)
+    remember_cpu_check(bundle, candidate)
 
 
 def _pipeline(checkpoint: Checkpoint, options: ExportOptions) -> Pipeline:

@@ -19,8 +19,7 @@ from edgecount.runtime.checks.parity import (
 )
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import ParityError
-from edgecount.runtime.families.base import Pipeline, Tensors, join_rows, take_rows
-from edgecount.runtime.images import Picture, read_picture
+from edgecount.runtime.families.base import Pipeline, Tensors, Tiles, join_rows, take_rows
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import Progress
 
@@ -110,19 +109,17 @@ class Verifier:
         classes = self._pytorch.classes
         for seed, size in enumerate(_SCENE_SIZES):
             scene = generated_scene(size, 100 + seed)
-            self._compare_picture(scene, classes[seed % len(classes)].name, is_held_out=False)
+            name = classes[seed % len(classes)].name
+            self._compare_picture(self._pytorch.prepare(scene), name, is_held_out=False)
         every = [(case, False) for case in cases.calibration] + [(c, True) for c in cases.held_out]
         for case, is_held_out in progress.track("Comparing with PyTorch", every):
-            self._compare_picture(case.path, case.class_name, is_held_out)
+            self._compare_picture(case.tiles(self._pytorch), case.class_name, is_held_out)
 
     def verdicts(self) -> list[Verdict]:
         return [self._verdict(record) for record in self._records]
 
-    def _compare_picture(self, picture: Picture, name: str, is_held_out: bool) -> None:
-        tiles, (one_pass,) = (
-            self._pytorch.prepare(read_picture(picture)),
-            self._pytorch.passes([name]),
-        )
+    def _compare_picture(self, tiles: Tiles, name: str, is_held_out: bool) -> None:
+        (one_pass,) = self._pytorch.passes([name])
         inputs = one_pass.joined_with(tiles.inputs)
         rows = [take_rows(inputs, [row]) for row in range(len(tiles.origins))]
         expected = [self._pytorch.backend.run(row) for row in rows]

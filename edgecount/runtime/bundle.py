@@ -111,6 +111,13 @@ class Bundle:
             return self.path
         return user_cache() or self.path
 
+    @property
+    def storage_advice(self) -> str:
+        """For when nothing can be written into `cache_folder`."""
+        if self.cache_folder == self.path:
+            return "keep the bundle in a folder that this account can write to"
+        return "set XDG_CACHE_HOME to a folder that this account can write to"
+
     def device_file(self, key: str, suffix: str, to_write: bool = False) -> Path:
         """Such a file. A read-only bundle may hold one from before it was made so."""
         cached, own = (f / (short_digest(key) + suffix) for f in (self.cache_folder, self.path))
@@ -139,10 +146,15 @@ class Bundle:
     def unmeasured_graphs(self, target: str) -> list[Graph]:
         return [graph for graph in self.manifest.unmeasured_graphs if target in graph.targets]
 
-    def exact(self) -> "Bundle":
-        """Without the approximate graphs, whose drift holds for the bundle's own settings only."""
+    def without_approximate_graphs(self) -> "Bundle":
+        """Their drift holds for the bundle's own settings only."""
         graphs = [graph for graph in self.manifest.graphs if not graph.is_approximate]
         return replace(self, manifest=msgspec.structs.replace(self.manifest, graphs=graphs))
+
+    def exact(self) -> "Bundle":
+        """One that counts in FP32 or FP16, whatever else would be faster."""
+        manifest = self.without_approximate_graphs().manifest
+        return replace(self, manifest=msgspec.structs.replace(manifest, tunes_itself=False))
 
     def checked(self, file: StoredFile) -> Path:
         """The file's path, once its contents are known to be what export wrote."""

@@ -21,9 +21,10 @@ from edgecount.runtime.scheduler import Scheduler
 class Counter:
     """Counts with one bundle on one backend. Threads may share it, but processes may not.
 
-    `backend` is "tensorrt", "onnxruntime-cuda" or "onnxruntime-cpu", and `precision` "fp32", "fp16"
-    or "int8"; by default the best that works is taken. `threshold` (a score between 0 and 1),
-    `max_side` (pixels) and `scale` (a factor on the picture's size) override the bundle's own.
+    `backend` is "tensorrt", "onnxruntime-cuda", "onnxruntime-cpu" or "openvino", and `precision`
+    "fp32", "fp16", "bf16" or "int8"; by default the fastest that keeps the counts is taken.
+    `threshold` (a score between 0 and 1), `max_side` (pixels) and `scale` (a factor on the
+    picture's size) override the bundle's own.
 
     A picture is a path, a file's bytes, an open file, a Pillow image, or a uint8 array of shape
     (height, width) or (height, width, 3 or 4). `bgr` says that an array has OpenCV's order.

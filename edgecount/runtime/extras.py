@@ -14,6 +14,7 @@ from edgecount.runtime.hardware import is_jetson
 # Package metadata cannot say which module a package would bring if it were installed.
 EXTRA_OF_MODULE = {
     "onnxruntime": "cpu",
+    "openvino": "openvino",
     **dict.fromkeys(("scipy", "matplotlib", "yaml"), "eval"),
     **dict.fromkeys(("torch", "torchvision", "open_clip", "huggingface_hub", "inflect"), "export"),
     **dict.fromkeys(("onnx", "onnx_graphsurgeon", "polygraphy"), "export"),

@@ -5,6 +5,7 @@ import glob
 import hashlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -55,6 +56,15 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, contents: bytes | memoryview) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(contents)
+
+
+@contextmanager
+def writing_alone(lock: Path) -> Iterator[None]:
+    """One process at a time. Raises `OSError` if nothing can be stored in the lock's folder."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=lock.parent).close()
+    with FileLock(lock):
+        yield
 
 
 @contextmanager

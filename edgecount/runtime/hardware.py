@@ -11,10 +11,22 @@ from pathlib import Path
 
 @cache
 def processor_name() -> str:
+    return _cpuinfo("model name") or platform.processor() or platform.machine()
+
+
+@cache
+def processor_features() -> str:
+    """Its generation and instructions. Virtual machines give processors of any age one name."""
+    fields = ("cpu family", "model", "flags", "CPU part", "Features")
+    return "|".join(_cpuinfo(field) for field in fields)
+
+
+def _cpuinfo(field: str) -> str:
+    """Of the first core; empty where the system does not tell."""
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text(encoding="utf-8") if cpuinfo.exists() else ""
-    named = re.search(r"^model name\s*: (.+)$", text, re.MULTILINE)
-    return named[1] if named else platform.processor() or platform.machine()
+    found = re.search(rf"^{field}\s*: (.+)$", text, re.MULTILINE)
+    return found[1] if found else ""
 
 
 def board_model() -> str:

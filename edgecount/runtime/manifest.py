@@ -17,6 +17,8 @@ FORMAT = 3
 MAX_BATCH = 64
 FLOAT_PRECISIONS = ("fp32", "fp16")
 PRECISIONS = (*FLOAT_PRECISIONS, "int8")
+BF16 = "bf16"
+"""No graph is written in it: OpenVINO computes the FP32 graph so."""
 FP32_SCOPE = "/fp32_"
 """Graph nodes with this in their name compute in FP32 at every precision."""
 
@@ -146,6 +148,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     classes: list[CountedClass] = []
     max_drift: float | None = None
     """The budget that the approximate graphs keep."""
+    tunes_itself: bool = False
+    """A first run times all backends and precisions, and later runs take the fastest that holds."""
     frame: tuple[_Pixels, _Pixels] = (1920, 1080)
     """(width, height) of the frame on which they are timed: the usual size of export's pictures."""
     trained_on: bytes = b""

@@ -14,7 +14,7 @@ import msgspec
 from starlette.responses import Response
 
 from edgecount.memory import release_memory
-from edgecount.runtime.backends.onnx_runtime import usable_cores
+from edgecount.runtime.backends.cpu import usable_cores
 from edgecount.runtime.counter import Counter
 from edgecount.runtime.drawing import as_data_url
 from edgecount.runtime.errors import BackendError, EdgecountError, UndecodableError

@@ -1,5 +1,4 @@
 import json
-import sys
 import time
 from unittest.mock import patch
 
@@ -11,9 +10,11 @@ from PIL import Image
 from edgecount import Counter
 from edgecount.benchmark.baselines import half_precision_form
 from edgecount.benchmark.latency import WARM_UP_RUNS, BenchOptions, compare_latency
+from edgecount.calibration.drift import Drift
 from edgecount.models.checkpoint import load_source
 from edgecount.models.torch_backend import TorchBackend
 from edgecount.runtime import hardware
+from edgecount.runtime.backends import openvino
 from edgecount.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.parity import judge
@@ -95,6 +96,18 @@ def test_less_work_has_a_table_of_its_own_and_the_plot_is_drawn(edgecount, fast_
     assert (217, 130, 43, 255) in [colour for _, colour in Image.open(plot).getcolors(1 << 20)]
 
 
+def test_drift_is_measured_on_the_given_pictures_too(edgecount, fast_people, scenes):
+    pictures = sorted(scenes.iterdir())
+    options = ("--image", pictures[0], "--images", scenes, "--runs", 1, "--no-footprint")
+    rows = json.loads(edgecount("bench", fast_people, *options, "--format", "json").out)["rows"]
+    counts = []
+    for precision in ("fp32", "int8"):
+        with Counter(fast_people, precision=precision, scale=1) as counter:
+            counts.append([counter.count(path).count for path in (pictures[0], *pictures)])
+    drifts = {row["precision"]: row["drift_here"] for row in rows}
+    assert drifts["fp32"] == 0 and drifts["int8"] == Drift.between(*counts).share
+
+
 def test_start_up_and_memory_are_those_of_a_new_process(edgecount, crowd, photo):
     ballast = np.ones(1 << 30, np.uint8)
     outcome = edgecount("bench", crowd, "--image", photo, "--runs", 1, "--format", "json")
@@ -103,18 +116,35 @@ def test_start_up_and_memory_are_those_of_a_new_process(edgecount, crowd, photo)
     assert 0.05 < deployed["startup_s"] < pytorch["startup_s"]
 
 
+@pytest.mark.openvino
 def test_the_peers_count_the_same_and_one_that_fails_is_named(edgecount, small, photo, monkeypatch):
     def compile_fails(*_, **__):
         raise RuntimeError("no C++ compiler")
 
     monkeypatch.setattr(torch, "compile", compile_fails)
+    monkeypatch.setattr("edgecount.benchmark.peers.usable_cores", lambda: 2)
     options = ("--runs", 1, "--peers", "--no-footprint", "--format", "json")
     outcome = edgecount("bench", small, "--image", photo, *options)
-    counts = {row["backend"]: row["count"] for row in json.loads(outcome.out)["rows"]}
-    assert counts["plain-onnx"] == pytest.approx(counts["pytorch"], abs=0.01)
-    assert counts["openvino"] == pytest.approx(counts["pytorch"], abs=0.01)
+    rows = json.loads(outcome.out)["rows"]
+    peers = {row["backend"]: row for row in rows if row["backend"].startswith("plain-")}
+    assert list(peers) == [
+        "plain-onnx",
+        "plain-openvino",
+        "plain-onnx-tuned",
+        "plain-openvino-tuned",
+    ]
+    # OpenVINO is left to choose its own precision.
+    assert peers["plain-openvino"]["precision"] == ("bf16" if openvino.has_bfloat16() else "fp32")
+    exact = rows[0]["count"]
+    for row in peers.values():
+        # Random weights bear rounding badly.
+        allowed = 0.01 if row["precision"] == "fp32" else 0.2 * exact
+        assert row["count"] == pytest.approx(exact, abs=allowed)
+        assert row["drift_here"] == pytest.approx(Drift.between([exact], [row["count"]]).share)
+    defaults = [(row["backend"], row["precision"]) for row in rows if row["is_default"]]
+    assert defaults == [("onnxruntime-cpu", "fp32")]
     assert "No row for torch.compile: no C++ compiler" in outcome.err
-    assert sys.modules["openvino_telemetry"] is None
+    assert "No row for torch.compile-tuned: no C++ compiler" in outcome.err
 
 
 @pytest.mark.parametrize("name", ["crowd", "small", "competing"])

@@ -115,7 +115,7 @@ def test_a_cpu_that_gets_batches_wrong_is_noticed_and_a_sound_one_checked_once(c
     monkeypatch.setattr(OnnxRuntimeBackend, "run_batch", reversed_rows)
     Counter(crowd).close()
     assert not calls
-    monkeypatch.setattr("edgecount.runtime.backends.onnx_runtime.restricted_cores", lambda: 8)
+    monkeypatch.setattr("edgecount.runtime.backends.cpu.restricted_cores", lambda: 8)
     with pytest.raises(ParityError, match="on onnxruntime-cpu it differs"):
         Counter(crowd)
 

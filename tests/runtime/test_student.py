@@ -123,13 +123,9 @@ def test_watch_replays_a_graph_and_gives_each_frame_its_own_count(
     assert "scheduler" in launchers
 
 
-def test_int8_keeps_its_budget_and_the_graphs_compile(edgecount, scenes, tmp_path):
+def test_int8_keeps_its_budget_and_the_graphs_compile(fast_people, tmp_path):
     """Compiled for an RTX 30 card, not executed."""
-    bundle = tmp_path / "bundle"
-    outcome = edgecount(
-        "export", "people", "--output", bundle, "--precision", "int8", "--images", scenes
-    )
-    assert outcome.status == 0, outcome.err
+    bundle = fast_people
     graphs = [graph for graph in Bundle.open(bundle).manifest.graphs if graph.is_approximate]
     assert len(graphs) == 2 and all(graph.drift <= 0.03 for graph in graphs)
     # Whole counts need not drift at all, but rounding shows in the scores.

@@ -1,7 +1,6 @@
 """ONNX Runtime, on the CPU or on CUDA."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from edgecount.runtime.backends.base import Backend
+from edgecount.runtime.backends.cpu import LEAST_TILES_PER_WORKER, tells_of_no_memory, usable_cores
 from edgecount.runtime.backends.cuda import find_gpu
 from edgecount.runtime.errors import BackendError, OutOfMemoryError, UnavailableError, first_line
 from edgecount.runtime.extras import (
@@ -30,11 +30,8 @@ from edgecount.runtime.hardware import is_jetson, processor_name, restricted_cor
 CPU = "onnxruntime-cpu"
 CUDA = "onnxruntime-cuda"
 
-_LEAST_TILES_PER_WORKER = 3
 _CUDA_PROVIDER = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
-# Its errors tell a lack of memory only in their text.
-_NO_MEMORY = re.compile("bad.alloc|Failed to allocate memory")
 _PRINT_PROVIDERS = (
     "import sys; sys.path[:] = sys.argv[1:]; import onnxruntime; "
     "print(*onnxruntime.get_available_providers())"
@@ -109,16 +106,19 @@ class OnnxRuntimeBackend(Backend):
         if self._workers is None:
             return self._run(inputs)
         rows = [take_rows(inputs, [row]) for row in range(len(inputs["tiles"]))]
-        return join_rows(list(self._workers.map(self._run, rows)))
+        try:
+            outputs = self._workers.map(self._run, rows)
+        except RuntimeError:
+            # Python ends its pools before the program's exit handlers run, which may still count.
+            outputs = map(self._run, rows)
+        return join_rows(list(outputs))
 
     def _run(self, inputs: Tensors) -> Tensors:
         feeds = {name: np.ascontiguousarray(values) for name, values in inputs.items()}
         try:
             return dict(zip(self._outputs, self._session.run(None, feeds), strict=True))
         except Exception as error:
-            if self.name == CPU and (
-                isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))
-            ):
+            if self.name == CPU and tells_of_no_memory(error):
                 raise OutOfMemoryError(f"{self.name} ran out of memory") from error
             raise BackendError(self._explain(f"{self.name} failed: {first_line(error)}")) from error
 
@@ -132,14 +132,9 @@ class OnnxRuntimeBackend(Backend):
         self._session = None
 
 
-def usable_cores() -> int:
-    return restricted_cores() or os.cpu_count() or 1
-
-
 def open_on_cpu(graph: Path, precision: str, max_batch: int) -> OnnxRuntimeBackend:
-    """A tile per core beats all cores per tile, but only for a family with tiles to spare."""
     cores = usable_cores()
-    if 1 < cores <= max_batch / _LEAST_TILES_PER_WORKER:
+    if 1 < cores <= max_batch / LEAST_TILES_PER_WORKER:
         return OnnxRuntimeBackend(graph, precision, max_batch, workers=cores)
     # On a few cores, a larger batch would only take memory.
     return OnnxRuntimeBackend(graph, precision, min(max_batch, max(cores // 2, 1)))

@@ -9,14 +9,20 @@ from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle, Reference
 from edgecount.runtime.errors import NonFiniteError, ParityError
 from edgecount.runtime.families.base import Pipeline, take_rows
-from edgecount.runtime.manifest import Graph
+from edgecount.runtime.manifest import BF16, Graph
 
 Differences = dict[str, float]
 
 FP16_LIMIT = 0.01
 """Of FP16's drift."""
+BF16_LIMIT = 0.02
+"""Of bfloat16's, which has three bits fewer."""
 LEAST_OBJECTS = 20
 """To judge a drift by."""
+
+# A device's INT8 may err this many times as much as export's, and by this share of a tolerance.
+_ERROR_FACTOR = 2
+_ERROR_MARGIN = 0.05
 
 
 def judge(
@@ -60,8 +66,27 @@ def self_check(
         case = reference_case(pipeline, reference, size, shift, all_classes=is_large)
         with refusing_nan():
             measured.append(pipeline.differences(case.outputs, backend.run(case.inputs)))
+    if backend.precision == BF16:
+        # As for INT8, this only catches a broken graph. The drift judges its accuracy.
+        return judge(pipeline, "int8", measured)
     is_loose = is_last_resort and backend.precision == "fp32"
     return judge(pipeline, "fp16" if is_loose else backend.precision, measured)
+
+
+def require_int8_as_at_export(backend: Backend, bundle: Bundle, graph: Graph) -> None:
+    """Sums that saturate lose faint objects, and yet keep the tolerances and the scenes' counts."""
+    pipeline = bundle.manifest.pipeline
+    reference = bundle.reference(graph)
+    with refusing_nan():
+        found = pipeline.differences(reference.outputs, backend.run(reference.inputs))
+    for name, tolerance in pipeline.tolerances["int8"].items():
+        allowed = _ERROR_FACTOR * graph.parity[name] + _ERROR_MARGIN * tolerance
+        # A count flips on any rounding, and is judged by its drift.
+        if name != "count_share" and found[name] > allowed:
+            raise ParityError(
+                f"differs from PyTorch in {name} by {found[name]:.3g} here, "
+                f"and by {graph.parity[name]:.3g} at export"
+            )
 
 
 def reference_case(

@@ -6,10 +6,10 @@ import numpy as np
 
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Reference
-from edgecount.runtime.checks.parity import FP16_LIMIT, LEAST_OBJECTS
+from edgecount.runtime.checks.parity import BF16_LIMIT, FP16_LIMIT, LEAST_OBJECTS
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import ParityError
-from edgecount.runtime.manifest import CountedClass, Graph, Shortcuts, fixed_classes
+from edgecount.runtime.manifest import BF16, CountedClass, Graph, Shortcuts, fixed_classes
 from edgecount.runtime.predictor import Predictor
 
 _SIZE, _SEEDS = (768, 512), (400, 401)
@@ -28,7 +28,13 @@ class SceneCheck:
         self._pipeline = exact.pipeline.without_competition()
         self._classes = fixed_classes(self._pipeline.fixed_classes) or _texts_of(reference)
         tilings = {str(shortcuts.tiling): shortcuts for shortcuts in each}
+        self._scenes = [generated_scene(_SIZE, seed) for seed in _SEEDS]
         self._exact = {key: self._counts(exact.backend, how) for key, how in tilings.items()}
+
+    @property
+    def finds_enough(self) -> bool:
+        """Whether the model finds enough in the scenes to judge a drift by them alone."""
+        return all(counts.sum() >= LEAST_OBJECTS for counts in self._exact.values())
 
     def drift(self, backend: Backend, shortcuts: Shortcuts) -> float:
         exact = self._exact[str(shortcuts.tiling)]
@@ -36,7 +42,9 @@ class SceneCheck:
         return float(change / max(np.abs(exact).sum(), LEAST_OBJECTS))
 
     def require_as_at_export(self, backend: Backend, graph: Graph) -> None:
-        if graph.scene_drift is None:
+        if backend.precision == BF16:
+            allowed = BF16_LIMIT
+        elif graph.scene_drift is None:
             # Formats 1 and 2 have no such figure, and their budget holds for real pictures only.
             allowed = self._pipeline.tolerances["int8"]["count_share"]
         else:
@@ -50,8 +58,7 @@ class SceneCheck:
         # A backend that was opened from a bundle brings its tiling along.
         tiling = {} if backend.shortcuts.tiling else shortcuts.tiling
         predictor = Predictor(self._pipeline.with_tiling(tiling), self._classes, backend)
-        scenes = (generated_scene(_SIZE, seed) for seed in _SEEDS)
-        return np.array([result.count for scene in scenes for result in predictor.count(scene)])
+        return np.array([found.count for scene in self._scenes for found in predictor.count(scene)])
 
 
 def _texts_of(reference: Reference) -> list[CountedClass]:

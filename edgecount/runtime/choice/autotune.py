@@ -1,111 +1,137 @@
-"""Timing a bundle's approximate graphs against its exact one, on the device that will run them."""
+"""Timing the ways of running a bundle, on the device that will run it."""
 
 import logging
-import statistics
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
+from edgecount.runtime.checks.parity import require_int8_as_at_export
 from edgecount.runtime.checks.scene_check import SceneCheck
-from edgecount.runtime.choice.candidates import (
-    BACKENDS,
-    Candidate,
-    automatic_backends,
-    device_key,
-    open_first,
-    plain_candidates,
-)
+from edgecount.runtime.choice.candidates import Candidate, automatic_backends, open_first
+from edgecount.runtime.choice.contest import Contest, Verdict
 from edgecount.runtime.engines.loader import BuildOptions
-from edgecount.runtime.errors import BackendError, NonFiniteError, ParityError, UnavailableError
-from edgecount.runtime.files import write_atomically
-from edgecount.runtime.manifest import Graph
+from edgecount.runtime.errors import (
+    BackendError,
+    NonFiniteError,
+    ParityError,
+    UnavailableError,
+    first_line,
+)
+from edgecount.runtime.files import writing_alone
 from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.progress import SILENT, Progress
 
 # Drift is not worth a gain that could be the timing's noise.
 _LEAST_GAIN = 1.1
-_LEAST_RUNS, _LEAST_SECONDS = 3, 1.0
+_LEAST_RUNS = 3
+_LEAST_SECONDS = 0.25
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Timing:
-    graph: Graph | None
-    """None for the exact graph."""
-    label: str
+    candidate: Candidate
     seconds: float
-    """For one frame of the manifest's size."""
+    """The network's, for one frame of the manifest's size."""
 
 
-class TuningRecord:
-    """Which graph was the fastest on a backend here. Other graphs or hardware void it."""
-
-    def __init__(self, bundle: Bundle, name: str) -> None:
-        self._bundle, self._target = bundle, BACKENDS[name].target
-        self._graphs = {str(graph): graph for graph in bundle.approximate_graphs(self._target)}
-        self._key = f"{device_key(name)}|{msgspec.json.encode(self._graphs).decode()}"
-        self._lines: list[str] = []
-        with suppress(OSError):
-            text = bundle.device_file(self._key, ".winner").read_text("utf-8", "replace")
-            self._lines = text.split("\n")
-        self.fastest = self._graphs.get(self._lines[0]) if self._lines else None
-        """None if that was the exact graph, or nothing has been timed."""
-
-    def write(self, fastest: Graph | None, untimed: list[str]) -> None:
-        """`untimed` might have been faster, but failed for a reason that may pass."""
-        path = self._bundle.device_file(self._key, ".winner", to_write=True)
-        write_atomically(path, "\n".join([str(fastest or "exact"), *untimed]).encode())
-
-    def log_advice(self) -> None:
-        path = self._bundle.path
-        if untimed := " and ".join(self._lines[1:]):
-            advice = "which failed then; 'edgecount build' tries again"
-            _log.warning("%s: the graphs were timed without %s, %s", path, untimed, advice)
-        elif self._graphs and not self._lines:
-            _log.info("%s: has graphs that may be faster; 'edgecount build' times them", path)
-        elif self._bundle.unmeasured_graphs(self._target):
-            _log.info("%s: has graphs set aside; 'edgecount calibrate' here measures them", path)
+@dataclass(frozen=True)
+class Outcome:
+    timings: list[Timing]
+    """The default's comes first."""
+    best: Timing
+    verdict: Verdict
 
 
-def backend_to_tune(bundle: Bundle) -> str | None:
-    """The backend that counting would use here, if the bundle has approximate graphs for it."""
+def contest_here(bundle: Bundle) -> Contest | None:
+    """That of counting with nothing named, if anything may be faster than the default."""
     try:
-        name = automatic_backends()[0]
+        contest = Contest(bundle, automatic_backends())
     except UnavailableError:
         return None
-    return name if bundle.approximate_graphs(BACKENDS[name].target) else None
+    return contest if contest.challengers else None
 
 
-def autotune(
-    bundle: Bundle, name: str, options: BuildOptions, progress: Progress = SILENT
-) -> tuple[Timing, list[Timing]]:
-    """Returns the one to use, which is remembered, and all timings with the exact graph's first."""
+def fastest_here(contest: Contest, options: BuildOptions, progress: Progress) -> Candidate | None:
+    """None for the default. A bundle that tunes itself is timed first, if it has not been."""
+    path = contest.bundle.path
+    verdict = contest.verdict() if contest.challengers else Verdict(None, [])
+    if verdict is None and (contest.is_automatic or contest.was_held_before):
+        # The default has failed, and opening it for counting will say why.
+        with suppress(BackendError, ParityError):
+            verdict = _first_verdict(contest, options, progress)
+    if verdict is None:
+        _log.info("%s: has graphs that may be faster; 'edgecount build' times them", path)
+        return None
+    if untimed := " and ".join(verdict.untimed):
+        advice = "which failed then; 'edgecount build' tries again"
+        _log.warning("%s: the graphs were timed without %s, %s", path, untimed, advice)
+    elif not contest.precision and contest.bundle.unmeasured_graphs(contest.target):
+        _log.info("%s: has graphs set aside; 'edgecount calibrate' here measures them", path)
+    return contest.winner(verdict)
+
+
+def _first_verdict(contest: Contest, options: BuildOptions, progress: Progress) -> Verdict | None:
+    """Processes that start together wait for the first, whose timings they would disturb."""
+    is_gpu = contest.target == "gpu"
+    if is_gpu and options.is_gpu_busy:
+        return None
+    with ExitStack() as lock:
+        try:
+            lock.enter_context(writing_alone(contest.bundle.cache_folder / "tuning.lock"))
+        except OSError:
+            if is_gpu:
+                # Each engine would be built again at every start.
+                return None
+        if verdict := contest.verdict():
+            return verdict
+        _log.info("%s: finding the fastest way to run it on this device", contest.bundle.path)
+        verdict = autotune(contest, options, progress).verdict
+        try:
+            contest.store(verdict)
+        except OSError as error:
+            _log.warning(
+                "%s: %s, so the graphs are timed at every start; %s",
+                contest.bundle.cache_folder,
+                first_line(error),
+                contest.bundle.storage_advice,
+            )
+        return verdict
+
+
+def autotune(contest: Contest, options: BuildOptions, progress: Progress = SILENT) -> Outcome:
+    bundle = contest.bundle
     failed: list[tuple[Candidate, Exception]] = []
-    graphs = bundle.approximate_graphs(BACKENDS[name].target)
+    rounding = [each for each in contest.challengers if each.may_drift]
     # One at a time: a Jetson has no memory for them all.
-    with open_first(bundle, plain_candidates(bundle, name), progress, options, failed) as backend:
+    with open_first(bundle, contest.default, progress, options, failed) as backend:
         predictor = _predictor(bundle, backend)
-        scenes = SceneCheck(predictor, bundle.reference(), [g.shortcuts for g in graphs])
-        timings = [Timing(None, backend.precision, seconds_per_frame(bundle, predictor))]
-    for graph in progress.track("Timing the graphs", graphs):
-        candidate = Candidate(name, graph)
+        scenes = SceneCheck(predictor, bundle.reference(), [c.graph.shortcuts for c in rounding])
+        best = Timing(contest.default[len(failed)], seconds_per_frame(bundle, predictor))
+    timings = [best]
+    # Export has not measured bfloat16 on real pictures, so the scenes must vouch for it.
+    entrants = [each for each in contest.challengers if scenes.finds_enough or not each.in_bf16]
+    for candidate in progress.track("Timing the graphs", entrants):
         try:
             with open_first(bundle, [candidate], progress, options) as backend:
-                scenes.require_as_at_export(backend, graph)
-                predictor = _predictor(bundle, backend)
-                timings.append(Timing(graph, str(graph), seconds_per_frame(bundle, predictor)))
+                timing = Timing(candidate, seconds_per_frame(bundle, _predictor(bundle, backend)))
+                if timing.seconds * _LEAST_GAIN < best.seconds:
+                    if candidate in rounding:
+                        scenes.require_as_at_export(backend, candidate.graph)
+                    if contest.is_automatic and candidate.precision == "int8":
+                        require_int8_as_at_export(backend, bundle, candidate.graph)
+                    best = timing
+            timings.append(timing)
         except (BackendError, ParityError) as error:
-            _log.warning("%s is left out: %s", graph, error)
+            _log.warning("%s: %s is left out: %s", candidate.backend, candidate.label, error)
             failed.append((candidate, error))
-    best = min(timings, key=lambda timing: timing.seconds * (_LEAST_GAIN if timing.graph else 1))
     untimed = [str(c) for c, error in failed if not isinstance(error, ParityError | NonFiniteError)]
-    TuningRecord(bundle, name).write(best.graph, untimed)
-    return best, timings
+    winner = None if best is timings[0] else str(best.candidate)
+    return Outcome(timings, best, Verdict(winner, untimed))
 
 
 def _predictor(bundle: Bundle, backend: Backend) -> Predictor:
@@ -113,12 +139,15 @@ def _predictor(bundle: Bundle, backend: Backend) -> Predictor:
 
 
 def seconds_per_frame(bundle: Bundle, predictor: Predictor) -> float:
+    """The network's, from the time for the frame's first batch of tiles."""
     width, height = bundle.manifest.frame
-    frame, first_pass = np.full((height, width, 3), 128, np.uint8), predictor.passes()[0]
+    tiles = predictor.first_look(np.full((height, width, 3), 128, np.uint8))
+    first_pass = predictor.passes()[0]
+    batch = predictor.backend.split(tiles.inputs)[0]
     taken: list[float] = []
-    # The first run, which sets things up, is outvoted.
     while len(taken) < _LEAST_RUNS or sum(taken) < _LEAST_SECONDS:
         start = time.perf_counter()
-        predictor.results(first_pass, predictor.prepare(frame))
+        predictor.infer(first_pass, batch)
         taken.append(time.perf_counter() - start)
-    return statistics.median(taken)
+    # Other programs, and setting things up, can only add to a run's time.
+    return min(taken) * len(tiles.origins) / len(batch["tiles"])

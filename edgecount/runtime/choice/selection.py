@@ -3,25 +3,26 @@
 import logging
 from contextlib import suppress
 
-from edgecount.runtime.backends import tensorrt
+from edgecount.runtime.backends import openvino, tensorrt
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.bundle import Bundle
-from edgecount.runtime.choice.autotune import TuningRecord
+from edgecount.runtime.choice.autotune import fastest_here
 from edgecount.runtime.choice.candidates import (
     BACKENDS,
-    Candidate,
     automatic_backends,
     open_first,
     plain_candidates,
     survey,
 )
+from edgecount.runtime.choice.contest import Contest
 from edgecount.runtime.engines.loader import DEFAULT_OPTIONS, BuildOptions
 from edgecount.runtime.errors import BundleError, UnavailableError, UsageError
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.hardware import has_nvidia_driver
-from edgecount.runtime.manifest import PRECISIONS
+from edgecount.runtime.manifest import BF16, PRECISIONS, Manifest
 from edgecount.runtime.progress import SILENT, Progress
 
+_PRECISIONS = (*PRECISIONS, BF16)
 _log = logging.getLogger(__name__)
 
 
@@ -34,30 +35,44 @@ def open_backend(
 ) -> Backend:
     """Open the named backend or fail; without a name, the best one that works."""
     check_precision(precision)
-    best, *others = _backends(name)
-    candidates = _candidates(bundle, best, precision, says_why=True)
+    best, *others = names = _backends(name, precision)
+    candidates = plain_candidates(bundle, best, precision)
     for other in others:
         # The graph of a named precision may be for the other kind of device only.
         with suppress(BundleError):
-            candidates += _candidates(bundle, other, precision, says_why=False)
+            candidates += plain_candidates(bundle, other, precision)
+    if fastest := fastest_here(Contest(bundle, names, precision), options, progress):
+        candidates = [fastest, *(each for each in candidates if each != fastest)]
     return open_first(bundle, candidates, progress, options)
 
 
 def check_precision(precision: str | None) -> None:
-    if precision not in (None, *PRECISIONS):
-        raise UsageError(f"unknown precision '{precision}'; choose from {', '.join(PRECISIONS)}")
+    if precision not in (None, *_PRECISIONS):
+        raise UsageError(f"unknown precision '{precision}'; choose from {', '.join(_PRECISIONS)}")
 
 
 def graphs_for(bundle: Bundle, pipelines: list[Pipeline], precision: str | None) -> Bundle:
     """The bundle as the automatic choice may see it, when a user has overridden its settings."""
-    if precision or all(pipeline == bundle.manifest.pipeline for pipeline in pipelines):
+    if precision or all(_drift_holds(bundle.manifest, pipeline) for pipeline in pipelines):
         return bundle
-    if bundle.exact() != bundle:
+    usable = bundle.without_approximate_graphs()
+    if usable != bundle:
         _log.info("%s: no drift was measured at these settings; using the exact graph", bundle.path)
-    return bundle.exact()
+    return usable
 
 
-def _backends(name: str | None) -> list[str]:
+def _drift_holds(manifest: Manifest, pipeline: Pipeline) -> bool:
+    """Where a bundle chooses its own sizes, its drift was measured across them."""
+    if manifest.pipeline.ladder(manifest.frame):
+        return pipeline.fitted | {"scale": 1} == manifest.pipeline.fitted
+    return pipeline == manifest.pipeline
+
+
+def _backends(name: str | None, precision: str | None) -> list[str]:
+    if precision == BF16:
+        if name not in (None, openvino.NAME):
+            raise UsageError(f"only the backend {openvino.NAME} computes in {BF16}")
+        name = openvino.NAME
     if name is None:
         names = automatic_backends()
         if tensorrt.NAME not in names and has_nvidia_driver():
@@ -70,16 +85,3 @@ def _backends(name: str | None) -> list[str]:
     if isinstance(reason := survey([name])[name], UnavailableError):
         raise UnavailableError(f"the backend {name} cannot run: {reason}")
     return [name]
-
-
-def _candidates(
-    bundle: Bundle, name: str, precision: str | None, says_why: bool
-) -> list[Candidate]:
-    """An approximate graph comes first only where it has been timed as the fastest."""
-    plain = plain_candidates(bundle, name, precision)
-    if precision:
-        return plain
-    record = TuningRecord(bundle, name)
-    if says_why:
-        record.log_advice()
-    return [Candidate(name, record.fastest), *plain] if record.fastest else plain

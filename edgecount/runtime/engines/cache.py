@@ -1,19 +1,15 @@
 """Where a bundle's engines are kept, and under which names."""
 
 import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from itertools import product
 from pathlib import Path
-
-from filelock import FileLock
 
 from edgecount.runtime.backends.cuda import Gpu
 from edgecount.runtime.bundle import Bundle, short_digest
 from edgecount.runtime.engines.compiler import BuildSettings
 from edgecount.runtime.engines.library import Library
-from edgecount.runtime.files import is_there, write_atomically
+from edgecount.runtime.files import is_there, write_atomically, writing_alone
 from edgecount.runtime.manifest import Graph
 
 
@@ -30,13 +26,9 @@ class EngineCache:
     def timing_cache(self) -> Path:
         return self.folder / f"{short_digest(self._platform)}.timing"
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """For building, one process at a time. Raises `OSError` if nothing can be stored."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=self.folder).close()
-        with FileLock(self.folder / "engines.lock"):
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        """For building. Raises `OSError` if nothing can be stored."""
+        return writing_alone(self.folder / "engines.lock")
 
     def path(self, graph: Graph, settings: BuildSettings) -> Path:
         """Where the engine built with exactly these settings belongs."""

@@ -168,9 +168,7 @@ class _Loader:
             yield
         except OSError as error:
             problem = f"{self._cache.folder}: {first_line(error)}, so {self._name}"
-            advice = "set XDG_CACHE_HOME to a folder that this account can write to"
-            if self._cache.folder == self._bundle.path:
-                advice = "keep the bundle in a folder that this account can write to"
+            advice = self._bundle.storage_advice
             if self._options.must_store:
                 raise BundleError(f"{problem} cannot be stored; {advice}") from error
             _log.warning("%s is not stored, and is built at every start; %s", problem, advice)
