@@ -19,6 +19,11 @@ _LEAST_ROOM = 2.0
 _AMPLE_ROOM = 0.07
 
 
+def lacks_room(geometry: LineGeometry, line: str, size: float) -> bool:
+    """Whether it is too near the frame's edge for objects of that size, in pixels."""
+    return geometry.room(line) < min(_LEAST_ROOM * size, _AMPLE_ROOM * max(geometry.frame_size))
+
+
 class LineCounter:
     def __init__(self, line_count: int, has_earlier_totals: bool = False) -> None:
         """Earlier totals mean that there was a time in which nobody counted."""
@@ -40,8 +45,7 @@ class LineCounter:
         if motion.is_panning:
             self._causes.append(PANNING)
         for crossing in crossings:
-            needed = min(_LEAST_ROOM * crossing.size, _AMPLE_ROOM * max(tracks.frame_size))
-            if geometry.room(crossing.line) < needed:
+            if lacks_room(geometry, crossing.line, crossing.size):
                 self._causes.append(
                     f"the line '{crossing.line}' is too near the picture's edge: move it inwards"
                 )

@@ -12,6 +12,7 @@ import typer
 from edgecount import __version__
 from edgecount.cameras.secrets import is_address, shown_source
 from edgecount.cli import (
+    audit,
     bench,
     build,
     calibrate,
@@ -66,6 +67,7 @@ app.command()(export.export)
 app.command()(build.build)
 app.command()(count.count)
 app.command()(watch.watch)
+app.command()(audit.audit)
 app.command()(serve.serve)
 app.command()(triton.triton)
 app.command()(classes.classes)
@@ -87,6 +89,9 @@ def _refuse_misplaced_addresses(arguments: Sequence[str]) -> None:
         is_option = argument.startswith("-")
         value = argument.partition("=")[2] if is_option else argument
         is_positional = not is_option and not re.fullmatch(r"--[^=]+", before)
+        # A tally such as "line 1=10/13" looks like a pipeline's part, and no error repeats one.
+        if before == "--truth" or argument.startswith("--truth="):
+            continue
         if is_address(value) and not (arguments[0] in ("watch", "capture") and is_positional):
             raise UsageError(
                 f"{shown_source(value)}: a URL or a pipeline can only be a source of 'watch' "

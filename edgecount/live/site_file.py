@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,15 +21,18 @@ MAX_BYTES = 1 << 20
 _Table = TypeVar("_Table")
 
 
-def read_site(path: Path) -> Site:
-    """Relative paths are taken from the file's folder."""
+def read_site(path: Path, narrowed: Callable[[Site], Site] = lambda site: site) -> Site:
+    """Relative paths are taken from the file's folder.
+
+    What `narrowed` leaves out of the site needs no values from the environment.
+    """
     try:
         with path.open("rb") as file:
             contents = file.read(MAX_BYTES + 1)
         if len(contents) > MAX_BYTES:
             raise SiteError(f"is larger than the limit of {MAX_BYTES >> 20} MiB")
         tables = tomli.loads(contents.decode("utf-8-sig"))
-        return _resolved(_site_from(tables), path)
+        return _resolved(narrowed(_site_from(tables)), path)
     except UnicodeDecodeError:
         raise SiteError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (OSError, tomli.TOMLDecodeError, RecursionError, SiteError) as error:
