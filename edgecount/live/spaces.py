@@ -191,9 +191,9 @@ class Space:
 
     def _resumed(self, stored: Occupancy | None, clock: float) -> LiveOccupancy:
         live = LiveOccupancy(stored or Occupancy(), self.plan.settings.schedule, clock)
-        if stored:
-            live.apply(clock, Occupancy.after_gap)
-        else:
+        # A new space has missed those who were inside already.
+        live.apply(clock, Occupancy.after_gap)
+        if not stored:
             _log.info("%s: the occupancy starts from 0; correct it on the live page", self.name)
         return live
 

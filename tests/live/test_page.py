@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from edgecount.analytics.turning import GRID
 from edgecount.live.history.database import HEAT_SHAPE, Bucket, Database, Heat, Series
 from edgecount.live.site_file import read_site
+from edgecount.live.view_guard import view_file
 from harness.clips import BLACK, write_site
 from harness.screens import DESKTOP, LANDSCAPE, PHONE, check_fit, on_each_screen
-from harness.services import HOST, Watcher, fetch, free_port
+from harness.services import HOST, Subscriber, Watcher, broker, eventually, fetch, free_port
 from harness.walkers import DOOR, frame_of
 from harness.web_cameras import web_server
 
@@ -178,6 +180,54 @@ def check_pasting(site, copied):
     )
 
 
+@pytest.mark.needs("mosquitto")
+def test_a_queues_stay_and_a_turned_camera(page, mjpeg, tmp_path):
+    port = free_port()
+    queue = {"name": "queue", "polygon": [[0.4, 0], [0.6, 0], [0.6, 1], [0.4, 1]], "dwell": True}
+    source = {"source": mjpeg.url, "plain_view": True}
+    cameras = [
+        source | {"name": "till", "rate": 8, "zones": [queue]},
+        source | {"name": "aisle", "rate": 1, "lines": [DOOR]},
+    ]
+    # It was found turned before this start.
+    view = view_file(tmp_path / "site.totals.json", "aisle")
+    view.parent.mkdir()
+    np.savez(view, edges=np.exp(7j * np.random.default_rng(0).random(GRID)), is_turned=True)
+    till = page.locator(".panel").first
+    aisle = page.locator(".panel").last
+    accept = aisle.get_by_role("button", name="Accept the new view")
+    mjpeg.picture = frame_of([(0.32, 0.3)])
+    with broker(tmp_path) as server, Subscriber(server.port) as seen:
+        mqtt = {"host": HOST, "port": server.port, "topic": "s"}
+        site = write_site(tmp_path, "people", cameras, web={"port": port}, mqtt=mqtt)
+        with Watcher("--config", site) as watcher:
+            watcher.next_line(30, camera="till", status="ok", dwell={"queue": None})
+            assert "edgecount_dwell_seconds{" not in fetch(port, "/metrics")[1]
+            for x in range(33, 68):
+                mjpeg.picture = frame_of([(x / 100, 0.3)])
+                watcher.next_line(camera="till")
+            stay = eventually(lambda: watcher.next_line(camera="till")["dwell"]["queue"])
+            metric = f'dwell_seconds{{camera="till",class="people",zone="queue"}} {stay}'
+            assert metric in fetch(port, "/metrics")[1]
+            eventually(lambda: seen.last["s/till/people/dwell/queue"] == str(stay))
+            configs = [json.loads(text) for topic, text in seen.history if "/config" in topic]
+            sensor = next(each for each in configs if "/dwell/" in each["state_topic"])
+            assert (sensor["name"], sensor["unit_of_measurement"]) == ("people, stay in queue", "s")
+
+            page.goto(f"http://{HOST}:{port}/")
+            for _ in on_each_screen(page):
+                expect(till.locator(".details")).to_have_text(f"queue: 0, stay {int(stay + 0.5)} s")
+                expect(page.locator("header")).to_contain_text("aisle has been turned")
+                expect(aisle.locator(".details")).to_contain_text("incomplete")
+                expect(aisle.locator(".doubt")).to_contain_text("turned or knocked: turn it back")
+                expect(accept).to_be_visible()
+                check_fit(page, "turned")
+            assert fetch(port, "/health")[0] == 503
+            accept.click()
+            expect(accept).to_be_hidden()
+            assert fetch(port, "/health")[0] == 200
+
+
 def write_history(path):
     """Yesterday from 8 to 20 o'clock, with an outage at noon and a rush at 15 o'clock.
 
@@ -285,6 +335,8 @@ def check_visitors(card, yard):
 
     expect(yard.locator(".change")).to_have_text(re.compile(r"^\+(49|50)%$"))
     expect(yard.locator(".before")).to_have_text(re.compile(r"^\d+ last \w+ by this time"))
+    # It is new today, and its door is not.
+    assert int(yard.locator(".visitors").inner_text()) >= 3 * 60 * 12
     last_week = int(yard.locator(".before").inner_text().split()[0])
     assert last_week / 2 == pytest.approx(60 * datetime.now().hour + datetime.now().minute, abs=2)
 

@@ -104,6 +104,9 @@ def test_a_doubtful_door_keeps_an_alert_on_until_the_number_is_known(tmp_path, q
 
 def test_a_restart_keeps_the_number_unless_the_reset_fell_into_it(tmp_path, quick_disk):
     with Shop(tmp_path) as shop:
+        # Nobody knows who was inside before the space was set up.
+        assert shop.read().occupancy.may_have_missed
+        assert shop.space.correct(0) and not shop.read().occupancy.may_have_missed
         shop.cross("in", "in", "in")
     with Shop(tmp_path, unix_time=50) as shop:
         shop.read("back")

@@ -303,6 +303,7 @@ def test_the_page_draws_a_photo_behind_a_token(page, photo, tmp_path, monkeypatc
             expect(page.get_by_role("status")).to_have_text(f"people: {round(count, 1):g}")
             expect(page.locator("input")).to_have_value(re.compile(re.escape(photo.name)))
             check_fit(page, "served")
+            assert page.locator("#drop").evaluate("box => box.scrollWidth <= box.clientWidth")
             drop(page, items=[{"mimeType": "text/uri-list", "data": f"http://{HOST}/a.jpg"}])
             expect(page.get_by_role("alert")).to_contain_text("That is a link")
             expect(page.get_by_role("status")).to_be_empty()

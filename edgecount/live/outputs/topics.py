@@ -17,6 +17,7 @@ from edgecount.live.spaces import SpacePlan
 _LEAST_EXPIRY_S = 300
 _NUMBER: dict[str, Any] = {"state_class": "measurement", "suggested_display_precision": 0}
 _TOTAL = {"state_class": "total_increasing"}
+_SECONDS = {"device_class": "duration", "unit_of_measurement": "s"}
 _SWITCH = {True: "ON", False: "OFF", None: "None"}
 
 Message = tuple[str, str]
@@ -100,6 +101,10 @@ class Topics:
             for zone in camera.zones:
                 topic = f"{base}/zones/{slug(zone.name)}"
                 yield self._entity(camera.name, "sensor", f"{name} in {zone.name}", topic, number)
+                if zone.dwell:
+                    topic = f"{base}/dwell/{slug(zone.name)}"
+                    title = f"{name}, stay in {zone.name}"
+                    yield self._entity(camera.name, "sensor", title, topic, number | _SECONDS)
             problem = {"device_class": "problem", **expiry}
             yield self._entity(
                 camera.name, "binary_sensor", f"{name}, doubtful", f"{base}/doubtful", problem

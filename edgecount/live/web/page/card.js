@@ -68,7 +68,8 @@ export class Card {
     const entry = this.#entry;
     const reading = this.#reading;
     const { today, comparison } = this.#state.isLive ? this.#visitors : {};
-    const visitors = entry.isLine ? today?.visitors : reading?.today.in;
+    // The history lags a little, but it also has those who came before the space was set up.
+    const visitors = entry.isLine ? today?.visitors : reading && Math.max(reading.today.in, today?.visitors ?? 0);
     const change = comparison?.lastWeek ? `${signed(Math.round(100 * (comparison.today / comparison.lastWeek - 1)))}%` : "–";
     const since = entry.is_recording ? "in the recording" : `since ${clock(this.#today.start)}`;
     const missed = "Crossings may have been missed since the last reset or correction. Check how many are inside.";

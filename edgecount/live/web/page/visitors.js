@@ -48,6 +48,7 @@ export class Visitors {
     const names = [["class", entry.class], ...entry.doors.flatMap(([camera, line]) => [["camera", camera], ["line", line]])];
     const subject = JSON.stringify([names, period]);
     if (subject === this.#asked.subject && Math.abs(now - this.#asked.time) < REFRESH_S) return;
+    if (subject !== this.#asked.subject) this.today = this.comparison = null;
     const own = { time: now, subject };
     this.#asked = own;
     const read = (range, step) => askHistory("visitors", names, range, step).then(({ edges, steps }) => stepsOf(edges, steps), () => []);
