@@ -10,6 +10,7 @@ from edgecount.runtime.checks.scenes import _figure
 
 SIZE, FPS = (384, 256), 10
 DOOR = {"name": "door", "points": [[0.5, 0], [0.5, 1]], "inside": [1, 0.5]}
+LEVEL = {"name": "level", "points": [[0, 0.5], [1, 0.5]], "inside": [0.5, 1]}
 
 
 def path(*stops):

@@ -1,6 +1,7 @@
-"""Measure the figures of "Lines and history" in docs/benchmarks.md.
+"""Measure the figures for tracks, dwell and the history that need no footage.
 
 python -m scripts.score_lines tracks    # the time for a frame of 300 tracks
+python -m scripts.score_lines dwell     # the error on generated queues of 10 minutes
 python -m scripts.score_lines history   # queries on a year of 20 cameras
 """
 
@@ -18,6 +19,7 @@ from edgecount.live.web.metrics import Metrics
 from edgecount.live.web.server import make_app
 from edgecount.live.web.status import SiteStatus
 from edgecount.web.settings import WebSettings
+from harness.queues import measured_queue
 from harness.sightings import SIZE, Follower, sightings_of, thumbnail_of
 from harness.walkers import DOOR
 from harness.web_client import client_of
@@ -46,6 +48,15 @@ def tracks(count: int = 300, lines: int = 4, fps: float = 10, frames: int = 300)
         follower.see(sightings, thumbnail, seconds)
         taken.append(1000 * (time.thread_time() - start))
     print(f"mean {np.mean(taken):.2f} ms, 99th percentile {np.percentile(taken, 99):.2f} ms")
+
+
+@app.command()
+def dwell(queues: int = 10, fps: float = 5, hidden_every_s: float = 20) -> None:
+    for seed in range(queues):
+        measured, true = measured_queue(seed, 600, fps, hidden_every_s)
+        print(
+            ", ".join(f"{m / t - 1:+.1%} of {t:.0f} s" for m, t in zip(measured, true, strict=True))
+        )
 
 
 @app.command()

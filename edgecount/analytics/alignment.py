@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecount.analytics.arrays import Floats
+from edgecount.analytics.arrays import Floats, Integers
 
 Grey = NDArray[np.float32]
 """(rows, columns)."""
@@ -50,11 +50,27 @@ def contrasts(picture: Grey) -> Grey:
     return greatest
 
 
-def block_sums(values: NDArray[np.generic], blocks: int) -> Grey:
-    """(blocks, blocks): the sums over a grid of nearly equal parts."""
-    rows, columns = (np.arange(blocks) * side // blocks for side in values.shape)
-    by_rows = np.add.reduceat(values, rows, axis=0, dtype=np.float32)
-    return np.asarray(np.add.reduceat(by_rows, columns, axis=1))
+def contrasts_at(picture: NDArray[np.uint8] | Grey, cells: Integers) -> Grey:
+    """As `contrasts`, but only at these flat indices."""
+    width = picture.shape[1]
+    columns = cells % width
+    left = cells - (columns > 0)
+    right = cells + (columns < width - 1)
+    above = cells - width * (cells >= width)
+    below = cells + width * (cells < picture.size - width)
+    neighbours = picture.take((left, right, above, below)).astype(np.float32)
+    return np.asarray(np.abs(neighbours - picture.take(cells)).max(axis=0))
+
+
+def block_counts(cells: Integers, shape: tuple[int, ...], blocks: int) -> Integers:
+    """(blocks squared,): how many of these flat indices lie in each part of a grid."""
+    return np.bincount(_block_numbers(shape, blocks).take(cells), minlength=blocks**2)
+
+
+@lru_cache(maxsize=8)
+def _block_numbers(shape: tuple[int, int], blocks: int) -> NDArray[np.uint8]:
+    rows, columns = (np.arange(side) * blocks // side for side in shape)
+    return np.asarray(blocks * rows[:, None] + columns, np.uint8)
 
 
 @lru_cache(maxsize=8)

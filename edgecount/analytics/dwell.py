@@ -12,11 +12,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgecount.analytics.arrays import Floats
+from edgecount.analytics.motion import LONGEST_STEP_S
 from edgecount.analytics.sightings import lie_in
 from edgecount.analytics.tracker import Tracks
 from edgecount.runtime.polygons import Region
 
+TOO_SLOW = "frames were too far apart for dwell: count at least 5 a second"
+
 _RECENT_S = 600.0
+# Dwell is doubtful once most of about this many frames have come late. One outage does no harm.
+_RECENT_FRAMES = 10
 _MOST_STAYS = 10_000
 _LOOK_EVERY_S = 0.19
 _SHORTEST_STAY_S = 2.0
@@ -95,14 +100,21 @@ class Dwell:
     def __init__(self, region: Region) -> None:
         self.mean_s: float | None = None
         """Of the stays that have ended lately."""
+        self.doubt: str | None = None
         self._region = region
+        self._late_share = 0.0
+        self._doubtful_until = -math.inf
         self._stays: dict[int, _Stay] = {}
         self._seen_outside: set[int] = set()
         self._ended: deque[tuple[float, float]] = deque(maxlen=_MOST_STAYS)
         self._watched_since = 0.0
         self._looked = -math.inf
 
-    def update(self, tracks: Tracks, clock: float) -> None:
+    def update(self, tracks: Tracks, frame_step_s: float, clock: float) -> None:
+        self._late_share += ((frame_step_s > LONGEST_STEP_S) - self._late_share) / _RECENT_FRAMES
+        if self._late_share > 0.5:
+            self._doubtful_until = clock + _RECENT_S
+        self.doubt = TOO_SLOW if clock < self._doubtful_until else None
         time = tracks.time
         if tracks.step_s is None:
             self._stays = {}

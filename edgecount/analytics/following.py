@@ -37,6 +37,10 @@ class FollowedClass:
         self.lines = lines
         self.dwells = dwells
 
+    @property
+    def doubts_of_dwell(self) -> set[str]:
+        return {dwell.doubt for dwell in self.dwells.values() if dwell.doubt}
+
 
 class Following:
     """Each frame must be given for every class, in turn."""
@@ -76,7 +80,7 @@ class Following:
             tracks = tracks.ended() if moment.is_last else tracks
             followed.tracks = tracks
             for dwell in followed.dwells.values():
-                dwell.update(tracks, moment.clock)
+                dwell.update(tracks, motion.frame_step_s, moment.clock)
             if followed.lines:
                 crossings = followed.lines.update(tracks, motion, self._laid_out(sightings, moment))
                 self._unexplained.note(crossings)

@@ -5,8 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgecount.analytics.alignment import Grey, block_sums, contrasts, likeliest_shift, shifted
-from edgecount.analytics.arrays import Flags, Floats
+from edgecount.analytics.alignment import (
+    Grey,
+    block_counts,
+    contrasts,
+    contrasts_at,
+    likeliest_shift,
+    shifted,
+)
+from edgecount.analytics.arrays import Flags, Floats, Integers
 from edgecount.runtime.changes import LEAST_CHANGE, Thumbnail, changed_cells
 
 LONGEST_STEP_S = 0.35
@@ -74,18 +81,18 @@ class MotionFinder:
         self._time = -math.inf
         self._frame_time = -math.inf
 
-    def _begin(self, grey: Grey, time: float) -> None:
-        self._set_key(grey, time)
-        self._slow_key = grey
+    def _begin(self, thumbnail: Thumbnail, time: float) -> None:
+        self._set_key(thumbnail, time)
+        self._slow_key = thumbnail
         self._slow_key_time = time
-        self._creeps: Flags = np.zeros(grey.shape, bool)
-        self._changing_until: Floats = np.full(grey.shape, -math.inf)
+        self._creeping: Integers = np.zeros(0, np.int64)
+        self._changing_until: Floats = np.full(thumbnail.shape, -math.inf)
         self._repeats_until = time + _LONGEST_REPEAT_S
         self._unsteady_until = -math.inf
         self._sway: Floats = np.zeros(2)
 
-    def _set_key(self, grey: Grey, time: float) -> None:
-        self._key = grey
+    def _set_key(self, thumbnail: Thumbnail, time: float) -> None:
+        self._key = thumbnail
         self._key_time = time
         self._from_key: Floats = np.zeros(2)
 
@@ -96,7 +103,7 @@ class MotionFinder:
         self._frame_time = time
         is_still = False
         if thumbnail.shape != self._last.shape or step_s < 0:
-            self._begin(thumbnail.astype(np.float32), time)
+            self._begin(thumbnail, time)
             step_s = 0
         elif changed_cells(self._last, thumbnail).any():
             self._repeats_until = time + _LONGEST_REPEAT_S
@@ -108,31 +115,31 @@ class MotionFinder:
         self._last = self._last if is_still else thumbnail
         self._time = time
 
-        grey = thumbnail.astype(np.float32)
         is_unsteady = time < self._unsteady_until
-        comparison = _compared(self._key, grey, is_unsteady)
+        comparison = _compared(self._key, thumbnail, is_unsteady)
         if comparison.moved_blocks >= _LEAST_MOVED_BLOCKS:
             self._unsteady_until = time + _UNSTEADY_FOR_S
-        self._changing_until[comparison.is_changed] = time + _CHANGE_LASTS_S
+        self._changing_until.put(comparison.changed, time + _CHANGE_LASTS_S)
         is_changing = self._changing_until >= time
         shift = comparison.shift - self._from_key
         self._from_key = comparison.shift
         is_key = time - self._key_time >= _KEY_FRAME_S
         if is_key:
-            self._set_key(grey, time)
+            self._set_key(thumbnail, time)
         if time - self._slow_key_time >= _SLOW_KEY_FRAME_S:
-            self._creeps = _compared(self._slow_key, grey, is_unsteady).is_changed
-            self._slow_key = grey
+            self._creeping = _compared(self._slow_key, thumbnail, is_unsteady).changed
+            self._slow_key = thumbnail
             self._slow_key_time = time
+        is_changing.put(self._creeping, True)
         self._sway = self._sway * math.exp(-step_s / _SWAY_OVER_S) + shift
-        is_panning = math.hypot(*self._sway) > _WIDEST_SWAY * max(grey.shape)
+        is_panning = math.hypot(*self._sway) > _WIDEST_SWAY * max(thumbnail.shape)
         # It may be things that fill the view, as on a belt.
         if is_panning and shift.any():
             is_changing[:] = True
         return Motion(
-            shift=np.zeros(2) if is_panning else shift / grey.shape[::-1],
-            is_changing=is_changing | self._creeps,
-            difference=comparison.difference * comparison.is_changed if is_key else None,
+            shift=np.zeros(2) if is_panning else shift / thumbnail.shape[::-1],
+            is_changing=is_changing,
+            difference=comparison.as_picture(thumbnail.shape) if is_key else None,
             frame_step_s=frame_step_s,
             is_still=is_still,
             is_panning=is_panning,
@@ -143,49 +150,81 @@ class MotionFinder:
 class _Comparison:
     shift: Floats
     """Of the whole picture, in cells."""
-    difference: Grey
-    """What that shift leaves."""
-    is_changed: Flags
+    changed: Integers
+    """The flat indices of the cells whose change that shift does not explain."""
+    levels: Grey
+    """By how much each of those has changed."""
     moved_blocks: int = 0
 
+    def as_picture(self, shape: tuple[int, ...]) -> Grey:
+        picture = np.zeros(shape, np.float32)
+        picture.put(self.changed, self.levels)
+        return picture
 
-def _compared(before: Grey, after: Grey, is_unsteady: bool) -> _Comparison:
+
+def _compared(before: Thumbnail, after: Thumbnail, is_unsteady: bool) -> _Comparison:
     """A camera that `is_unsteady` has moved lately, so less evidence shows that it has again."""
     # Lamps flicker, and a camera's exposure follows whatever passes. Not all follows it alike.
-    gains = np.sort((after[::8, ::8] + 1) / (before[::8, ::8] + 1), axis=None)
+    samples = [each[::8, ::8].astype(np.float32) + 1 for each in (before, after)]
+    gains = np.sort(samples[1] / samples[0], axis=None)
     gain = float(gains[gains.size // 2])
-    before = before * gain
-    allowed = LEAST_CHANGE + _UNEVEN_LIGHT * abs(gain - 1) * before
-    difference = after - before
-    changes = np.abs(difference)
-    contrast = contrasts(before)
-    in_place = _Comparison(np.zeros(2), difference, changes >= allowed + _TREMOR * contrast)
+    # Few cells change in most frames, so all further work is done on those alone.
+    least = LEAST_CHANGE - 255 * abs(gain - 1) * max(1 - _UNEVEN_LIGHT * gain, 0)
+    cells = np.flatnonzero(changed_cells(before, after, max(int(least), 0)))
+    expected = before.take(cells).astype(np.float32) * gain
+    levels = after.take(cells) - expected
+    excess = np.abs(levels) - _allowed(expected, gain)
+    beyond_noise = cells[excess >= 0]
 
-    is_changed = changes >= allowed
-    unmoved = block_sums(is_changed, _BLOCKS)
-    noticeable = _LEAST_CHANGED_SHARE * after.size / _BLOCKS**2
-    least_blocks = _LEAST_MOVED_BLOCKS_IF_UNSTEADY if is_unsteady else _LEAST_MOVED_BLOCKS
-    if np.count_nonzero(unmoved > noticeable) < least_blocks:
-        return in_place
-    if not is_unsteady and _has_standing_blocks(contrast, is_changed):
-        return in_place
+    unmoved = block_counts(beyond_noise, after.shape, _BLOCKS)
+    if np.count_nonzero(_are_noticeable(unmoved, after)) >= _least_blocks(is_unsteady):
+        scaled = before.astype(np.float32) * gain
+        may_have_moved = is_unsteady or not _has_standing_blocks(contrasts(scaled), beyond_noise)
+        if may_have_moved and (moved := _aligned(scaled, after, gain, unmoved, is_unsteady)):
+            return moved
+    is_changed = excess >= _TREMOR * gain * contrasts_at(before, cells)
+    return _Comparison(np.zeros(2), cells[is_changed], levels[is_changed])
+
+
+def _aligned(
+    before: Grey, thumbnail: Thumbnail, gain: float, unmoved: Integers, is_unsteady: bool
+) -> _Comparison | None:
+    """If a shift explains the change. `unmoved` has each block's changed cells without one."""
+    after = thumbnail.astype(np.float32)
     shift = likeliest_shift(before, after)
     aligned = shifted(before, shift, margin=after)
     remainder = after - aligned
-    changes = np.abs(remainder)
-    moved = block_sums(changes >= allowed, _BLOCKS)
-    better = np.count_nonzero((unmoved > noticeable) & (moved < _CLEARLY_LESS * unmoved))
-    worse = np.count_nonzero((moved > noticeable) & (unmoved < _CLEARLY_LESS * moved))
-    if better < least_blocks or 4 * worse > better:
-        return in_place
-    allowed += _SHIFT_ERROR * np.maximum(contrasts(after), contrasts(aligned))
-    return _Comparison(shift, remainder, changes >= allowed, int(better))
+    excess = np.abs(remainder) - _allowed(before, gain)
+    cells = np.flatnonzero(excess >= 0)
+    moved = block_counts(cells, after.shape, _BLOCKS)
+    better = np.count_nonzero(
+        _are_noticeable(unmoved, thumbnail) & (moved < _CLEARLY_LESS * unmoved)
+    )
+    worse = np.count_nonzero(_are_noticeable(moved, thumbnail) & (unmoved < _CLEARLY_LESS * moved))
+    if better < _least_blocks(is_unsteady) or 4 * worse > better:
+        return None
+    contrast = np.maximum(contrasts_at(after, cells), contrasts_at(aligned, cells))
+    cells = cells[excess.take(cells) >= _SHIFT_ERROR * contrast]
+    return _Comparison(shift, cells, remainder.take(cells), int(better))
 
 
-def _has_standing_blocks(contrast: Grey, is_changed: Flags) -> bool:
+def _allowed(levels: Grey, gain: float) -> Grey:
+    return LEAST_CHANGE + _UNEVEN_LIGHT * abs(gain - 1) * levels
+
+
+def _are_noticeable(changed_cells_by_block: Integers, picture: Thumbnail) -> Flags:
+    return changed_cells_by_block > _LEAST_CHANGED_SHARE * picture.size / _BLOCKS**2
+
+
+def _least_blocks(is_unsteady: bool) -> int:
+    return _LEAST_MOVED_BLOCKS_IF_UNSTEADY if is_unsteady else _LEAST_MOVED_BLOCKS
+
+
+def _has_standing_blocks(contrast: Grey, changed: Integers) -> bool:
     """A few blocks whose edges have not changed spare the search for a shift."""
     is_edge = contrast >= _LEAST_EDGE
-    edges = block_sums(is_edge, _BLOCKS)
+    edges = block_counts(np.flatnonzero(is_edge), contrast.shape, _BLOCKS)
     has_edges = edges > _LEAST_EDGE_SHARE * contrast.size / _BLOCKS**2
-    stands = block_sums(is_edge & is_changed, _BLOCKS) < _STANDING_SHARE * edges
+    changed_edges = block_counts(changed[is_edge.take(changed)], contrast.shape, _BLOCKS)
+    stands = changed_edges < _STANDING_SHARE * edges
     return bool(np.count_nonzero(has_edges & stands) >= _LEAST_STANDING_BLOCKS)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edgecount.analytics.alignment import Grey, block_sums
+from edgecount.analytics.alignment import Grey
 from edgecount.analytics.arrays import Flags
 from edgecount.runtime.changes import Thumbnail
 
@@ -43,6 +43,7 @@ _LEAST_SHIFTED_BLOCKS = 4
 # It is another view if this many blocks have edges, then and now, and hardly any match.
 _LEAST_BLOCKS = 10
 _LEAST_ALIKE_SHARE = 0.2
+_BACK_SHARE = 0.5
 
 
 class TurnCheck:
@@ -90,12 +91,13 @@ class TurnCheck:
     def _has_moved(self, accepted: Edges) -> bool | None:
         """None where too little of the view stands out to tell."""
         recent = self._recent
-        power = block_sums(_power(recent), _BLOCKS)
-        is_steady = power > _LEAST_STEADY_SHARE * block_sums(self._recent_power, _BLOCKS)
+        power = _block_sums(_power(recent))
+        is_steady = power > _LEAST_STEADY_SHARE * _block_sums(self._recent_power)
         is_telling = _has_edges(accepted) & _has_edges(recent) & is_steady
         in_place = np.count_nonzero(_match(accepted, recent))
         telling = np.count_nonzero(is_telling)
-        if in_place >= max(0.9 * np.count_nonzero(_has_edges(accepted)), 1):
+        known = np.count_nonzero(_has_edges(accepted))
+        if in_place >= max(0.9 * known, 1):
             return False
         shift = _best_shift(accepted, recent)
         shifted = np.count_nonzero(_match(np.roll(accepted, tuple(shift), (0, 1)), recent))
@@ -105,7 +107,9 @@ class TurnCheck:
             return True
         if telling >= _LEAST_BLOCKS and in_place < _LEAST_ALIKE_SHARE * telling:
             return True
-        return False if in_place >= _LEAST_SHIFTED_BLOCKS else None
+        # A caption stays in place however the camera is turned, and at night nothing else shows.
+        needed = max(_LEAST_SHIFTED_BLOCKS, _BACK_SHARE * known if self.is_turned else 0)
+        return False if in_place >= needed else None
 
 
 def _edges(thumbnail: Thumbnail) -> Edges:
@@ -124,15 +128,19 @@ def _power(edges: Edges) -> Grey:
 
 def _has_edges(edges: Edges) -> Flags:
     """(blocks, blocks)."""
-    return block_sums(_power(edges), _BLOCKS) > _LEAST_POWER * edges.size / _BLOCKS**2
+    return _block_sums(_power(edges)) > _LEAST_POWER * edges.size / _BLOCKS**2
 
 
 def _match(first: Edges, second: Edges) -> Flags:
     """(blocks, blocks). The main direction is taken off, since it would match anywhere."""
     first, second = (_without_block_means(each) for each in (first, second))
-    product = block_sums((first * second.conj()).real, _BLOCKS)
-    powers = block_sums(_power(first), _BLOCKS) * block_sums(_power(second), _BLOCKS)
+    product = _block_sums((first * second.conj()).real)
+    powers = _block_sums(_power(first)) * _block_sums(_power(second))
     return (product > _ALIKE * np.sqrt(powers)) & _has_edges(first)
+
+
+def _block_sums(values: Grey) -> Grey:
+    return np.asarray(values.reshape(_BLOCKS, GRID[0] // _BLOCKS, _BLOCKS, -1).sum(axis=(1, 3)))
 
 
 def _without_block_means(edges: Edges) -> Edges:

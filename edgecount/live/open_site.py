@@ -205,6 +205,7 @@ class OpenSite:
         columns = {
             "lines": any(camera.lines for camera in self.site.cameras),
             "spaces": bool(self.site.spaces),
+            "dwell": any(zone.dwell for camera in self.site.cameras for zone in camera.zones),
         }
         files: list[tuple[Callable[..., Output], str | None, tuple[object, ...]]] = [
             (JsonLinesFile, wanted.jsonl, (wanted.points,)),

@@ -127,7 +127,7 @@ class Reporter:
             position=frame.position,
             count=result.count,
             may_be_low=result.may_be_low,
-            doubts=doubts,
+            doubts=(*doubts, *followed.doubts_of_dwell) if followed else doubts,
             zones=zoned.zones,
             crossings=tuple(crossings),
             tracks=followed.tracks if followed else None,

@@ -24,7 +24,7 @@ MAX_ZONES = 32
 MAX_WEBHOOKS = 16
 SHAPES = ("zones", "masks", "lines")
 
-_LEAST_RATE_FOR_LINES = 5
+_LEAST_RATE_FOR_TRACKS = 5
 
 
 class BundleSettings(Table, frozen=True, kw_only=True):
@@ -53,8 +53,11 @@ class CameraSettings(SourceSettings, frozen=True, kw_only=True):
         for alert in self.alerts:
             if alert.zone not in (None, *(zone.name for zone in self.zones)):
                 raise ValueError(f"the alert '{alert.name}' is for an unknown zone '{alert.zone}'")
-        if any(zone.dwell for zone in self.zones) and self.rate is not None and self.rate < 1:
-            raise ValueError("dwell needs a count every second; raise `rate`, or leave it out")
+        is_slow = self.rate is not None and self.rate < _LEAST_RATE_FOR_TRACKS
+        if is_slow and any(zone.dwell for zone in self.zones):
+            raise ValueError(
+                f"dwell needs {_LEAST_RATE_FOR_TRACKS} counts a second; raise or remove `rate`"
+            )
 
     @property
     def has_tracks(self) -> bool:
@@ -63,10 +66,10 @@ class CameraSettings(SourceSettings, frozen=True, kw_only=True):
     @property
     def why_too_slow(self) -> str | None:
         """For its lines, if it has any."""
-        if not self.lines or self.rate is None or self.rate >= _LEAST_RATE_FOR_LINES:
+        if not self.lines or self.rate is None or self.rate >= _LEAST_RATE_FOR_TRACKS:
             return None
         return (
-            f"lines need {_LEAST_RATE_FOR_LINES} counts a second, and this camera has "
+            f"lines need {_LEAST_RATE_FOR_TRACKS} counts a second, and this camera has "
             f"rate = {self.rate:g}: raise that, or leave it out"
         )
 

@@ -14,9 +14,11 @@ _NOISE_PEAK = 9
 _LEAST_NEWS, _MOST_NOISE = 4, 16
 
 
-def changed_cells(before: Thumbnail, after: Thumbnail) -> NDArray[np.bool_]:
+def changed_cells(
+    before: Thumbnail, after: Thumbnail, least: int = LEAST_CHANGE
+) -> NDArray[np.bool_]:
     """Shaped like the thumbnails, which must be alike."""
-    return _differences(before, after) >= LEAST_CHANGE
+    return _differences(before, after) >= least
 
 
 def shows_news(before: Thumbnail, after: Thumbnail) -> bool:

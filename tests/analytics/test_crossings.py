@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from harness.sightings import HEAD, SIZE, Follower, places_at, sightings_of, thumbnail_of
-from harness.walkers import DOOR, path
+from harness.walkers import DOOR, LEVEL, path
 
 ACROSS = path((0, 0.2, 0.5), (4, 0.8, 0.5))
-LEVEL = {"name": "level", "points": [[0, 0.5], [1, 0.5]], "inside": [0.5, 1]}
 
 
 def followed(paths, times, lines=(DOOR,), unseen=0.0, false_points=0.0, size=HEAD):

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -127,11 +128,38 @@ def test_a_low_rate_is_marked(watch, passing):
     )
 
 
+@pytest.mark.needs("ffmpeg")
+def test_a_recording_without_a_frame_rate_asks_for_it(watch, passing, tmp_path):
+    bare = tmp_path / "a.h265"
+    codec = ["-c:v", "libx265", "-x265-params", "vui-timing-info=0:log-level=0"]
+    subprocess.run(
+        ["ffmpeg", "-v", "error", "-i", passing, "-vf", "fps=5", *codec, bare], check=True
+    )
+    assert "framerate = 5" in watch(bare, rate=5).lines[-1]["reason"]
+    last = watch(bare, rate=5, options={"framerate": 5}).lines[-1]
+    assert (last["lines"], last["reason"]) == ({"door": {"in": 2, "out": 1}}, None)
+
+
+def test_dwell_reaches_the_readings_and_the_csv(watch, tmp_path):
+    clip = walking_clip(tmp_path / "a.mp4", [path((0, 0.1, 0.4), (6, 0.9, 0.4))], 6.5)
+    zone = {"name": "till", "polygon": [[0.2, 0], [0.6, 0], [0.6, 1], [0.2, 1]], "dwell": True}
+    lines = watch(
+        clip, outputs={"csv": "a.csv"}, lines=[], zones=[zone], rate=5, plain_view=True
+    ).lines
+    assert lines[0]["dwell"] == {"till": None}
+    assert lines[-1]["dwell"] == {"till": pytest.approx(3, abs=0.3)}
+    *_, row = csv.DictReader((tmp_path / "a.csv").read_text().splitlines())
+    assert json.loads(row["dwell"]) == lines[-1]["dwell"]
+    watch(clip, lines=[], zones=[zone], rate=2).assert_refused("dwell needs 5 counts a second")
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"inside": [0.5, 0.7]}, "put it to one side"),
         ({"points": [[0.5, 0.2], [0.5, 0.2]]}, "in one place"),
+        ({"points": [[1, 0], [1, 1]], "inside": [0, 0.5]}, "along the frame's edge"),
+        ({"points": [[0.98, 0], [0.98, 1]]}, "along the frame's edge"),
         ({"points": [[320, 0], [320, 480]]}, "not pixels"),
         ({"points": [[0, 0], [1, 1], [1, 0]]}, "length 2"),
     ],
@@ -175,4 +203,4 @@ def test_an_alert_for_low_stock():
 @pytest.mark.slow
 def test_the_campus_walkers(watch):
     totals = watch(shared_data("video/campus-walkers.avi")).lines[-1]["lines"]["door"]
-    assert abs(totals["in"] - 14) + abs(totals["out"] - 18) <= 4
+    assert abs(totals["in"] - 14) + abs(totals["out"] - 18) <= 2

@@ -19,7 +19,7 @@ _FIRST_COLUMNS = (
     *("count", "smoothed", "zones", "alerts"),
 )
 _COLUMNS_BEFORE_DOUBT = (*_FIRST_COLUMNS, "lines", "lines_incomplete", "model")
-_COLUMNS = (*_COLUMNS_BEFORE_DOUBT, "doubt", "spaces")
+_COLUMNS = (*_COLUMNS_BEFORE_DOUBT, "doubt", "spaces", "dwell")
 CSV_HEADER = csv_line(_COLUMNS)
 _COLUMNS_BY_HEADER = {
     csv_line(columns).encode(): columns
@@ -34,7 +34,7 @@ def as_json(reading: Reading, with_points: bool = True) -> str:
 
 def as_csv(reading: Reading, columns: tuple[str, ...] = _COLUMNS) -> str:
     line = reading.as_line()
-    for key in ("zones", "alerts", "lines", "spaces"):
+    for key in ("zones", "alerts", "lines", "spaces", "dwell"):
         line[key] = json.dumps(line[key], ensure_ascii=False) if line[key] else ""
     line["lines_incomplete"] = json.dumps(reading.lines_incomplete) if reading.lines else ""
     return csv_line(line[column] for column in columns)
