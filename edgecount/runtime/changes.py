@@ -12,6 +12,8 @@ LEAST_CHANGE = 8
 # Among a thumbnail's cells, noise and compression reach up to this many times their mean change.
 _NOISE_PEAK = 9
 _LEAST_NEWS, _MOST_NOISE = 4, 16
+# An encoder leaves most blocks of a still view as they are, and refreshes one here and there.
+_CELLS_OF_A_BLOCK = 4
 
 
 def changed_cells(
@@ -22,7 +24,7 @@ def changed_cells(
 
 
 def shows_news(before: Thumbnail, after: Thumbnail) -> bool:
-    """Whether any one cell has changed by more than the noise that the others show."""
+    """Whether a cell has changed by more than the noise that the others show; if faintly, a few."""
     if before.shape != after.shape:
         return True
     differences = _differences(before, after)
@@ -30,7 +32,10 @@ def shows_news(before: Thumbnail, after: Thumbnail) -> bool:
     if not _LEAST_NEWS <= largest < _MOST_NOISE:
         return largest >= _MOST_NOISE
     # A large, faint object must not pass for noise.
-    return largest >= _NOISE_PEAK * float(np.minimum(differences, _LEAST_NEWS).mean())
+    noise = _NOISE_PEAK * float(np.minimum(differences, _LEAST_NEWS).mean())
+    if largest >= LEAST_CHANGE:
+        return largest >= noise
+    return int(np.count_nonzero(differences >= max(noise, _LEAST_NEWS))) > _CELLS_OF_A_BLOCK
 
 
 def _differences(before: Thumbnail, after: Thumbnail) -> Thumbnail:

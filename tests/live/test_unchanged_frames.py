@@ -45,6 +45,14 @@ def test_noise_is_no_news_but_one_far_walkers_step_is(deviation, contrast):
     assert shows_news(before, with_walker(504, 2))
 
 
+@pytest.mark.parametrize(("change", "is_news"), [(6, False), (8, True)])
+def test_an_encoders_faint_refresh_of_one_block_is_no_news(change, is_news):
+    before = np.full((135, 240), 100, np.uint8)
+    after = before.copy()
+    after[10:12, 20:22] += change
+    assert shows_news(before, after) == is_news
+
+
 def test_a_large_faint_object_is_news():
     before = np.full((135, 240), 100, np.uint8)
     after = before.copy()
