@@ -74,7 +74,7 @@ class Ledger(Output):
         self._file_lock = FileLock(f"{path}.lock", timeout=0, thread_local=False)
         try:
             self._file_lock.acquire()
-            self._stored = self._read()
+            self._stored = _read(path)
             self._write(self._stored)
         except Timeout:
             raise SiteError(f"{path}: another edgecount keeps its totals in it") from None
@@ -125,16 +125,15 @@ class Ledger(Output):
         stored = self._stored.totals
         new = ", ".join(dict.fromkeys(_named(key) for key in keys if key not in stored))
         unused = ", ".join(dict.fromkeys(_named(key) for key in stored if key not in keys))
-        others = sorted(
-            file.name for file in self.path.parent.glob("*.totals.json") if file != self.path
-        )
+        files = sorted(self.path.parent.glob("*.totals.json")) if new and not stored else []
+        others = [file.name for file in files if _has_totals_of(keys, file)]
         if new and unused:
             _log.warning(
                 "the totals of %s start from 0, and %s holds those of %s; after a rename, stop "
                 "watch and change the name there too",
                 *(new, self.path, unused),
             )
-        elif new and others and not stored:
+        elif others:
             _log.warning(
                 "the totals of %s start from 0 in %s; if the site file was renamed, stop watch and "
                 "give that name to its totals file: %s",
@@ -199,19 +198,6 @@ class Ledger(Output):
                 self._changed.wait_for(lambda: self._is_finishing, _SECONDS_BETWEEN_WRITES)
         self._file_lock.release()
 
-    def _read(self) -> _Numbers:
-        if not self.path.exists():
-            return _Numbers()
-        file = msgspec.json.decode(self.path.read_text("utf-8-sig"), type=_File)
-        totals: dict[Key, tuple[int, int]] = {}
-        # Renaming an entry by hand may give it the names of one that has been counted since.
-        for entry in file.totals:
-            key = (entry.camera, entry.class_name, entry.line)
-            entered, left = totals.get(key, (0, 0))
-            totals[key] = (entered + entry.entered, left + entry.left)
-        spaces = {(entry.space, entry.class_name): entry.occupancy for entry in file.spaces}
-        return _Numbers(totals, spaces)
-
     def _write(self, numbers: _Numbers) -> None:
         file = _File(
             FORMAT,
@@ -220,6 +206,27 @@ class Ledger(Output):
         )
         write_atomically(self.path, msgspec.json.format(msgspec.json.encode(file)) + b"\n")
         flush_folder(self.path.parent)
+
+
+def _read(path: Path) -> _Numbers:
+    if not path.exists():
+        return _Numbers()
+    file = msgspec.json.decode(path.read_text("utf-8-sig"), type=_File)
+    totals: dict[Key, tuple[int, int]] = {}
+    # Renaming an entry by hand may give it the names of one that has been counted since.
+    for entry in file.totals:
+        key = (entry.camera, entry.class_name, entry.line)
+        entered, left = totals.get(key, (0, 0))
+        totals[key] = (entered + entry.entered, left + entry.left)
+    spaces = {(entry.space, entry.class_name): entry.occupancy for entry in file.spaces}
+    return _Numbers(totals, spaces)
+
+
+def _has_totals_of(keys: Collection[Key], path: Path) -> bool:
+    try:
+        return not _read(path).totals.keys().isdisjoint(keys)
+    except (OSError, ValueError, msgspec.MsgspecError):
+        return False
 
 
 def _named(key: Key) -> str:

@@ -99,7 +99,10 @@ def test_totals_that_start_anew_after_a_rename_are_announced(tmp_path, caplog):
     assert re.search(
         "lobby/door .* start from 0.* hall/door", warnings("site.totals.json", "lobby")
     )
-    assert re.search("start from 0.*: site.totals.json", warnings("shop.totals.json", "hall"))
+    # Neither an empty file nor another site's may be recommended in place of this one's.
+    (tmp_path / "broken.totals.json").write_text("{")
+    assert not warnings("other.totals.json", "yard")
+    assert re.search("start from 0.*: site.totals.json$", warnings("shop.totals.json", "hall"))
 
 
 def test_a_renamed_entry_adds_to_what_was_counted_since(tmp_path):
