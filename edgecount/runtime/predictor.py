@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from edgecount.runtime.backends.base import Backend
-from edgecount.runtime.families.base import Pass, Pipeline, Tensors, Tiles
+from edgecount.runtime.families.base import Pass, Pipeline, Run, Tensors, Tiles
 from edgecount.runtime.images import Pixels, Prescaled, as_image, size_of
 from edgecount.runtime.likeness import ALIKE_NAMES, has_alike_rival
 from edgecount.runtime.manifest import CountedClass
@@ -84,7 +84,7 @@ class Predictor:
         self, one_pass: Pass, tiles: Tiles, outputs: Tensors, *, may_look_again: bool = True
     ) -> list[Result]:
         """A family may run the graph again, on a part of the picture that needs a closer look."""
-        run = partial(self.infer, one_pass) if may_look_again else None
+        run = _without_repeats(partial(self.infer, one_pass)) if may_look_again else None
         results = []
         for number, slot in one_pass.slots.items():
             counted = self.classes[number]
@@ -130,3 +130,16 @@ def _as_scaled(tiles: Tiles) -> Pixels:
     width, height = tiles.resized_size
     scaled = tiles.inputs["tiles"][0, :height, :width]
     return Prescaled(scaled, tiles.original_size, lambda: np.asarray(as_image(tiles.picture)))
+
+
+def _without_repeats(run: Run) -> Run:
+    """The classes of one pass may all want the same closer look."""
+    outputs: dict[bytes, Tensors] = {}
+
+    def run_once(inputs: Tensors) -> Tensors:
+        pixels = inputs["tiles"].tobytes()
+        if pixels not in outputs:
+            outputs[pixels] = run(inputs)
+        return outputs[pixels]
+
+    return run_once

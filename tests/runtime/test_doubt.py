@@ -1,5 +1,7 @@
 """A count that may be wrong says so, with its cause."""
 
+from types import SimpleNamespace
+
 import msgspec
 import numpy as np
 import pytest
@@ -20,7 +22,9 @@ from edgecount.runtime.families.vlcounter import (
     TOO_SMALL,
     VLCounterPipeline,
 )
+from edgecount.runtime.manifest import CountedClass
 from edgecount.runtime.poor_views import BLURRED, GLARE, NOISY, TOO_DARK
+from edgecount.runtime.predictor import Predictor
 from harness import plain_views
 from harness.spoiled_views import filmed, gaussian_blur, light_of, picture_of, veiled
 
@@ -145,3 +149,17 @@ def test_objects_too_small_or_too_large_are_marked(objects, radius, enlarged, lo
     found = pipeline.decode(pipeline.cut(picture), density_of(objects, radius), 0, run)
     assert found.count == pytest.approx(objects, rel=0.1) and found.doubts == expected
     assert len(seen) == looks and all((tile == 128).all() for tile in seen)
+
+
+def test_the_classes_of_a_pass_share_a_closer_look():
+    def for_both(objects):
+        return {"density": density_of(objects, 3)["density"].repeat(2, axis=1)}
+
+    looks = []
+    backend = SimpleNamespace(name="-", precision="fp32", shortcuts=SimpleNamespace(tiling={}))
+    backend.run = lambda inputs: looks.append(inputs) or for_both(150)
+    classes = [CountedClass(name, name, [], np.eye(512, dtype="f4")[0].tobytes()) for name in "ab"]
+    predictor = Predictor(VLCounterPipeline(classes_per_pass=2), classes, backend)
+    tiles = predictor.prepare(SCENE.resize((384, 384)))
+    results = predictor.decode(predictor.passes()[0], tiles, for_both(60))
+    assert [result.doubts for result in results] == [(TOO_SMALL,)] * 2 and len(looks) == 1
