@@ -154,6 +154,8 @@ class _CocoPrinter:
 
     def add(self, path: Path, result: Result) -> None:
         self._suggestions.add(_absolute(path), result)
+        if result.doubt:
+            notify(f"{path}: its points for {result.class_name} are doubtful: {result.doubt}")
 
     def finish(self) -> None:
         print_json(self._suggestions.to_dict())

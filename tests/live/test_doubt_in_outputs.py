@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 from edgecount.live.outputs.lines import CsvFile
 from edgecount.live.outputs.topics import Topics
@@ -15,7 +16,7 @@ from edgecount.live.readings import Reading
 from edgecount.live.site import MqttSettings
 from edgecount.runtime.poor_views import TOO_DARK
 from harness.clips import SCENE, write_clip, write_site
-from harness.services import Watcher, eventually, fetch, free_port
+from harness.services import HOST, Watcher, eventually, fetch, free_port
 from harness.spoiled_views import light_of, picture_of
 from tests.live.test_history import record, table
 
@@ -34,6 +35,7 @@ def test_count_says_so_in_every_format_and_its_csv_is_no_truth(edgecount, people
     red, green, blue = np.asarray(Image.open(tmp_path / "drawn/dim.people.jpg"), int).T
     assert ((red > 170) & (green > 140) & (blue < 110)).any()
     assert edgecount("count", people, dim, "--format=jsonl").lines[0]["doubt"] == TOO_DARK
+    assert TOO_DARK in edgecount("count", people, dim, "--format=coco").err
     (counts := tmp_path / "counts.csv").write_text(
         edgecount("count", people, dim, "--format=csv").out
     )
@@ -95,11 +97,14 @@ def test_mqtt_has_a_topic_for_it(fields, payload):
     assert messages(reading(**fields))["doubtful"] == payload
 
 
-def test_the_metrics_have_a_gauge_for_it(people, mjpeg):
+@pytest.mark.needs("chromium")
+def test_the_metrics_and_the_live_page_show_it(people, mjpeg, page):
     port, mjpeg.picture = free_port(), DIM
     with Watcher(people, mjpeg.url, "--port", port, "--rate", 2) as watcher:
-        watcher.next_line(status="ok", doubt=TOO_DARK)
+        watcher.next_line(seconds=60, status="ok", doubt=TOO_DARK)
         eventually(lambda: re.search(r"count_doubtful{.*} 1.0", fetch(port, "/metrics")[1]))
+        page.goto(f"http://{HOST}:{port}/")
+        expect(page.get_by_text(TOO_DARK).locator("visible=true")).to_have_class("doubt")
 
 
 def test_a_recordings_totals_stay_out_of_mqtt():

@@ -279,6 +279,7 @@ def test_the_page_draws_a_photo_behind_a_token(page, photo, tmp_path, monkeypatc
     with Counter("people") as counter:
         count = counter.count(photo).count
     (tmp_path / "notes.jpg").write_text("no picture")
+    SCENE.point(lambda level: level // 5).save(tmp_path / "dim.png")
     (tmp_path / "huge.jpg").write_bytes(bytes(40 << 20))
     with edgecount_server("serve", "people") as server:
         assert [fetch(server.port, path)[0] for path in ("/health", "/metrics", "/bundles")] == [
@@ -299,7 +300,10 @@ def test_the_page_draws_a_photo_behind_a_token(page, photo, tmp_path, monkeypatc
             expect(page.get_by_role("alert")).to_contain_text("not a picture")
             expect(page.locator("img")).to_be_hidden()
 
+            drop(page, files=[tmp_path / "dim.png"])
+            expect(page.locator("#doubts")).to_contain_text("Doubtful: poor light")
             drop(page, files=[photo])
+            expect(page.locator("#doubts")).to_be_hidden()
             expect(page.get_by_role("status")).to_have_text(f"people: {round(count, 1):g}")
             expect(page.locator("input")).to_have_value(re.compile(re.escape(photo.name)))
             check_fit(page, "served")
