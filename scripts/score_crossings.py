@@ -163,6 +163,8 @@ def identities(sequence: Path, bundle: str = "people", fps: int = 25) -> None:
     for frame, reading in enumerate(readings, start=1):
         tracks = reading.tracks
         rows = np.flatnonzero(tracks.is_firm & tracks.is_seen)
+        # Lines and dwell leave these out too.
+        rows = rows[np.array([not tracks.is_part_of_another(row) for row in rows], bool)]
         followed += len(rows)
         people = boxes[boxes[:, 0] == frame]
         shares = (tracks.places[rows, None] - people[:, 2:4]) / people[:, 4:6]

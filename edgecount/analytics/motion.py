@@ -39,7 +39,7 @@ _LEAST_EDGE = 24
 _LEAST_EDGE_SHARE = 0.04
 _STANDING_SHARE = 0.02
 _LEAST_STANDING_BLOCKS = 3
-# In cells: how far off an edge may be without a shift, and after one has been undone.
+# In cells: how far off an edge may be in a steady camera, and in one that moves.
 _TREMOR = 0.25
 _SHIFT_ERROR = 0.5
 # A swaying picture comes back. One that goes further than this share of its longer side does not.
@@ -182,7 +182,8 @@ def _compared(before: Thumbnail, after: Thumbnail, is_unsteady: bool) -> _Compar
         may_have_moved = is_unsteady or not _has_standing_blocks(contrasts(scaled), beyond_noise)
         if may_have_moved and (moved := _aligned(scaled, after, gain, unmoved, is_unsteady)):
             return moved
-    is_changed = excess >= _TREMOR * gain * contrasts_at(before, cells)
+    tremor = _SHIFT_ERROR if is_unsteady else _TREMOR
+    is_changed = excess >= tremor * gain * contrasts_at(before, cells)
     return _Comparison(np.zeros(2), cells[is_changed], levels[is_changed])
 
 

@@ -19,6 +19,8 @@ _PATIENCE_S = 1.5
 """For how long a track goes on without a sighting."""
 # What has hardly been seen is more likely noise, and must not capture others for long.
 _NEW_PATIENCE_S = 0.6
+# Any background has faint peaks, on which a track that has lost its object could stay for ever.
+_FAINT_PATIENCE_S = 3.0
 # A stream's timestamps may go on smoothly over an outage.
 _LONGEST_SILENCE_S = 2 * _PATIENCE_S
 
@@ -48,6 +50,10 @@ _NARROWEST_GATE = 1.5
 _WIDEST_GATE = 12.0
 _LOST_GATE = 4.0
 _SHAKY_GATE = 1.5
+# A lost track's gate grows by this share of its unseen way. One that stood takes no passer-by.
+_STRAYING = 0.5
+# Faint peaks are many, so one must lie this near to where a track of known speed is expected.
+_FAINT_GATE = 1.5
 # A sighting that is further than this from a track needs the picture to have changed there.
 _JITTER = 0.5
 # One object may have two peaks this close.
@@ -79,6 +85,7 @@ _TRACK = np.dtype(
         ("recent_score", np.float64),
         ("best_score", np.float64),
         ("unseen_s", np.float64),
+        ("uncounted_s", np.float64),
         ("is_stirring", np.bool_),
     ],
     align=True,
@@ -166,6 +173,7 @@ class Tracker:
             self._predict(steps_s, motion.shift * frame_size)
             rows, own = self._match(sightings, is_stirring)
             self._tracks["unseen_s"] += steps_s
+            self._tracks["uncounted_s"] += steps_s
             self._tracks["recent_score"] *= math.exp(-step_s / _SCORE_OVER_S)
             self._correct(rows, sightings, own, is_stirring, step_s)
             may_begin[own] = False
@@ -232,7 +240,9 @@ class Tracker:
         variances = tracks["covariance"][:, 0] + _PLACE**2
         is_shaky = tracks["evidence"] < _FIRM_EVIDENCE
         is_lost = tracks["unseen_s"] >= _INDEPENDENT_S - _SHORTEST_STEP_S
-        widest = np.where(is_lost, np.where(is_shaky, _SHAKY_GATE, _LOST_GATE), _WIDEST_GATE)
+        ways = np.hypot(*(tracks["expected"] - tracks["place"]).T) / sizes
+        lost_gates = np.minimum(_SHAKY_GATE + _STRAYING * ways, _LOST_GATE)
+        widest = np.where(is_lost, np.where(is_shaky, _SHAKY_GATE, lost_gates), _WIDEST_GATE)
         gates = (_GATE_DEVIATIONS * np.sqrt(variances)).clip(_NARROWEST_GATE, widest)
         rows, near, squares = near_pairs(tracks["expected"], gates * sizes, sightings.places)
 
@@ -241,6 +251,11 @@ class Tracker:
         costs = squares / (size**2 * variances[rows]) + growth**2
         has_moved = np.hypot(*(sightings.places[near] - tracks["place"][rows]).T) > _JITTER * size
         is_possible = (np.abs(growth) < _GATE_DEVIATIONS) & (is_stirring[near] | ~has_moved)
+        is_near = (squares < (_FAINT_GATE * size) ** 2) | (is_shaky & ~is_lost)[rows]
+        may_be_faint = (
+            is_near & is_stirring[near] & (tracks["uncounted_s"][rows] < _FAINT_PATIENCE_S)
+        )
+        is_possible &= sightings.is_counted[near] | may_be_faint
         costs += (2 * np.log(variances) + _SHAKY_COST * is_shaky)[rows]
         costs -= _SCORE_WEIGHT * np.log(sightings.scores[near] + 1e-3)
         return cheapest_first(rows[is_possible], near[is_possible], costs[is_possible])
@@ -294,4 +309,5 @@ def _note_sighting(
     tracks["recent_score"] += tracks["score"] * (1 - math.exp(-step_s / _SCORE_OVER_S))
     tracks["best_score"] = np.maximum(tracks["best_score"], tracks["recent_score"])
     tracks["unseen_s"] = 0
+    tracks["uncounted_s"] *= ~sightings.is_counted[own]
     tracks["is_stirring"] = is_stirring[own]

@@ -50,3 +50,18 @@ def test_a_break_ends_every_track():
         tracks = update(follower, time, (100, 100), frame_size=size)
         assert tracks.identities.tolist() == [0, 1] and tracks.step_s is None
         assert tracks.is_ending.tolist() == [True, False]
+
+
+def test_faint_peaks_keep_no_track_on_a_still_background():
+    follower = Follower()
+    for frame in range(30):
+        tracks = update(follower, frame / 10, (600, 400), scores=0.8 if frame < 5 else 0.2)
+    assert not len(tracks.identities)
+
+
+def test_a_track_that_was_lost_standing_does_not_leap_to_a_passer_by():
+    follower = Follower()
+    for frame in range(15):
+        seen = [(600, 400)] if frame < 8 else [] if frame < 12 else [(570 + 10 * frame, 400)]
+        tracks = update(follower, frame / 10, *seen)
+    assert tracks.is_seen.tolist() == [False, True]
