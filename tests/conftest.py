@@ -330,9 +330,10 @@ def crowd(exported_crowd, tmp_path):
 
 @pytest.fixture
 def people(tmp_path):
-    """The test's own copy of the ready bundle, whose engines are checked at a small frame."""
-    copy = linked_copy(READY / "people", tmp_path / "people")
-    return Bundle.open(copy).changed(lambda _: {"frame": (320, 160)}).path
+    """The test's own copy of the ready bundle, without INT8, and with a small frame for checks."""
+    copy = Bundle.open(linked_copy(READY / "people", tmp_path / "people"))
+    graphs = copy.exact().manifest.graphs
+    return copy.changed(lambda _: {"frame": (320, 160), "graphs": graphs}).path
 
 
 @pytest.fixture

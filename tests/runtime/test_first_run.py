@@ -45,12 +45,7 @@ def clock(monkeypatch):
 @pytest.fixture
 def tuning_people(people):
     """With float graphs only."""
-
-    def change(now):
-        graphs = [graph for graph in now.graphs if not graph.is_approximate]
-        return {"tunes_itself": True, "graphs": graphs}
-
-    return Bundle.open(people).changed(change).path
+    return Bundle.open(people).changed(lambda _: {"tunes_itself": True}).path
 
 
 def chosen(bundle, **options):

@@ -160,9 +160,9 @@ def test_it_counts_without_torch_and_writes_nothing_into_the_package(photo, own_
         "count", "people", photo, "--format=jsonl", without=["torch", "onnx", "scipy"]
     )
     assert outcome.lines[0]["count"] > 5 and any(own_cache.iterdir())
-    assert sorted(path.name for path in (READY / "people").iterdir()) == [
-        *("manifest.json", "model.fp16.onnx", "model.fp32.onnx", "reference.safetensors")
-    ]
+    graphs = {graph.file.name for graph in Bundle.open("people").manifest.graphs}
+    others = {path.name for path in (READY / "people").iterdir()} - graphs
+    assert others == {"manifest.json", "reference.safetensors"}
 
 
 def test_only_a_copy_of_it_is_calibrated(edgecount, tmp_path):
