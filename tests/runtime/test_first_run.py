@@ -5,7 +5,9 @@ import sys
 from dataclasses import dataclass, field
 
 import msgspec
+import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from edgecount import Counter
 from edgecount.runtime.backends import onnx_runtime, openvino
@@ -13,6 +15,7 @@ from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.scene_check import SceneCheck
 from edgecount.runtime.choice import autotune, candidates
 from edgecount.runtime.choice.contest import AUTOTUNE_VARIABLE, Contest
+from edgecount.runtime.errors import ParityError
 
 ORT = onnx_runtime.CPU
 EXACT = (ORT, "fp32")
@@ -160,6 +163,17 @@ def test_a_backend_that_loses_objects_cannot_win(
     clock.seconds = {(ORT, "int8"): 0.5, ("openvino", "int8"): 0.1}
     assert chosen(fast_people, precision=precision) == (ORT, "int8")
     assert "openvino: int8 is left out" in caplog.text
+
+
+def test_a_few_scores_may_flip_on_the_scenes_but_no_more(people, monkeypatch):
+    graph = replace(Bundle.open(people).manifest.graphs[0], scene_drift=0.0)
+    counts = iter([[60, 40], [62, 39], [62, 38]])
+    monkeypatch.setattr(SceneCheck, "_counts", lambda *_: np.array(next(counts)))
+    with Counter(people) as exact:
+        scenes = SceneCheck(exact.predictor, exact.bundle.reference(), [graph.shortcuts])
+        scenes.require_as_at_export(exact.predictor.backend, graph)
+        with pytest.raises(ParityError, match=r"drifts by 4\.0%"):
+            scenes.require_as_at_export(exact.predictor.backend, graph)
 
 
 @pytest.mark.openvino

@@ -39,7 +39,7 @@ class SceneCheck:
     def drift(self, backend: Backend, shortcuts: Shortcuts) -> float:
         exact = self._exact[str(shortcuts.tiling)]
         change = np.abs(self._counts(backend, shortcuts) - exact).sum()
-        return float(change / max(np.abs(exact).sum(), LEAST_OBJECTS))
+        return float(change / self._objects(shortcuts))
 
     def require_as_at_export(self, backend: Backend, graph: Graph) -> None:
         if backend.precision == BF16:
@@ -48,11 +48,17 @@ class SceneCheck:
             # Formats 1 and 2 have no such figure, and their budget holds for real pictures only.
             allowed = self._pipeline.tolerances["int8"]["count_share"]
         else:
-            allowed = _DRIFT_FACTOR * graph.scene_drift + FP16_LIMIT
+            # Scores at the threshold flip on any rounding, even FP32's.
+            flips = self._pipeline.tolerances["fp32"].get("count", 0)
+            margin = max(FP16_LIMIT, flips / self._objects(graph.shortcuts))
+            allowed = _DRIFT_FACTOR * graph.scene_drift + margin
         if (found := self.drift(backend, graph.shortcuts)) > allowed:
             raise ParityError(
                 f"on generated scenes it drifts by {found:.1%} here (allowed: {allowed:.1%})"
             )
+
+    def _objects(self, shortcuts: Shortcuts) -> float:
+        return max(float(np.abs(self._exact[str(shortcuts.tiling)]).sum()), LEAST_OBJECTS)
 
     def _counts(self, backend: Backend, shortcuts: Shortcuts) -> np.ndarray:
         # A backend that was opened from a bundle brings its tiling along.
