@@ -23,7 +23,7 @@ from edgecount.runtime.backends.onnx_runtime import CPU
 from edgecount.runtime.bundle import MANIFEST, READY
 from edgecount.runtime.files import new_folder
 from edgecount.runtime.images import read_picture
-from edgecount.runtime.manifest import PRECISIONS
+from edgecount.runtime.manifest import FLOAT_PRECISIONS, PRECISIONS
 from edgecount.training.student.examples import Example
 from edgecount.training.student.material import Material
 from edgecount.training.student.mix import read_mix
@@ -55,17 +55,20 @@ def _middle(picture: Image.Image) -> Image.Image:
     return picture.crop((left, top, picture.width - left, picture.height - top))
 
 
-def make_ready(name: str, material: Material) -> None:
+def make_ready(name: str, material: Material, with_int8: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         pictures = Path(scratch, "pictures")
         pictures.mkdir()
         write_pictures(material, pictures)
-        options = ExportOptions(precisions=PRECISIONS, images=pictures)
+        options = ExportOptions(
+            precisions=PRECISIONS if with_int8 else FLOAT_PRECISIONS, images=pictures
+        )
         exported, report = export_bundle(name, Path(scratch, name), options)
         for trial in report.trials:
             share = f"up to {trial.float_share:.0%} in float"
             print(f"INT8 for a {trial.target.upper()}, {share}: {trial.drift}, {trial.verdict}")
-        if lacking := [target for target in SCHEMES if not exported.approximate_graphs(target)]:
+        lacking = [target for target in SCHEMES if not exported.approximate_graphs(target)]
+        if with_int8 and lacking:
             raise SystemExit(f"{name} is unchanged: no INT8 graph holds on a {lacking[0].upper()}")
         manifest = exported.changed(lambda _: {"frame": CAMERA_FRAME}).manifest
         with new_folder(READY / name) as folder:
@@ -107,8 +110,9 @@ if __name__ == "__main__":
     parser.add_argument("name", choices=["people", "vehicles"])
     parser.add_argument("sets", type=Path)
     parser.add_argument("--validated", type=int, default=100, help="pictures of each set, or 0")
+    parser.add_argument("--int8", action=argparse.BooleanOptionalAction, default=True)
     arguments = parser.parse_args()
     mix = read_mix(arguments.sets / f"{arguments.name}.toml")
-    make_ready(arguments.name, mix)
-    if arguments.validated:
+    make_ready(arguments.name, mix, arguments.int8)
+    if arguments.int8 and arguments.validated:
         validate(arguments.name, mix, arguments.validated)
