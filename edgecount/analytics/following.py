@@ -27,6 +27,7 @@ class Moment:
     """That of its arrival, or in a recording its position."""
     is_live: bool
     is_last: bool = False
+    follows_outage: bool = False
 
 
 class FollowedClass:
@@ -82,7 +83,8 @@ class Following:
             for dwell in followed.dwells.values():
                 dwell.update(tracks, motion.frame_step_s, moment.clock)
             if followed.lines:
-                crossings = followed.lines.update(tracks, motion, self._laid_out(sightings, moment))
+                geometry = self._laid_out(sightings, moment)
+                crossings = followed.lines.update(tracks, motion, geometry, moment.follows_outage)
                 self._unexplained.note(crossings)
                 # With a known cause for lost tracks, the model is not to blame.
                 if not (self._waiting or causes or (tracks.step_s or 0) > LONGEST_STEP_S):

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 from edgecount.analytics.crossings import Crossing, Crossings
 from edgecount.analytics.geometry import LineGeometry
-from edgecount.analytics.misses import BEGAN_ANEW, MissCheck
+from edgecount.analytics.misses import BEGAN_ANEW, TOO_FEW_FRAMES, MissCheck
 from edgecount.analytics.motion import Motion
 from edgecount.analytics.tracker import Tracks
 from edgecount.runtime.results import in_words
 
+OUTAGE = "the camera was unavailable for a while: mend what the log names as the cause"
 PANNING = "the whole picture keeps moving one way: fix the camera, with still surroundings in view"
 
 # So that whoever looks once a minute sees it. A recording's totals stay incomplete to its end.
@@ -38,10 +39,12 @@ class LineCounter:
         """Why crossings may have been missed lately: each cause, a colon and its remedy."""
         return in_words(self._marked_until)
 
-    def update(self, tracks: Tracks, motion: Motion, geometry: LineGeometry) -> list[Crossing]:
+    def update(
+        self, tracks: Tracks, motion: Motion, geometry: LineGeometry, follows_outage: bool
+    ) -> list[Crossing]:
         crossings = self._crossings.update(tracks, geometry)
         if cause := self._misses.cause(tracks, motion, geometry):
-            self._causes.append(cause)
+            self._causes.append(OUTAGE if follows_outage and cause == TOO_FEW_FRAMES else cause)
         if motion.is_panning:
             self._causes.append(PANNING)
         for crossing in crossings:

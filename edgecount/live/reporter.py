@@ -41,6 +41,8 @@ class _Outage:
     seen: float = -math.inf
     """The last time at which the camera was known to be unavailable."""
     reported: float = -math.inf
+    ended: float = -math.inf
+    """When the first frame after it arrived."""
 
 
 class Reporter:
@@ -108,13 +110,21 @@ class Reporter:
         if self._outage.problem:
             _log.info("%s: counting again", camera.name)
             self._outage.problem = None
+            self._outage.ended = frame.arrived
         result = zoned.result
         self._states[result.class_name].update(zoned, frame.clock)
         is_live = frame.position is None
         doubts = (*result.doubts, *self._doubts_of_view(frame, prepared))
         crossings = []
         if self._following and zoned.followed:
-            moment = Moment(prepared.thumbnail, frame.own_time, frame.clock, is_live, frame.is_last)
+            moment = Moment(
+                prepared.thumbnail,
+                frame.own_time,
+                frame.clock,
+                is_live,
+                frame.is_last,
+                follows_outage=frame.arrived == self._outage.ended,
+            )
             causes = (*doubts, _TOO_CROWDED) if result.may_be_low else doubts
             crossings = self._following.update(result.class_name, zoned.followed, moment, causes)
         followed = self._following.classes[result.class_name] if self._following else None

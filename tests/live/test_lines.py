@@ -13,9 +13,9 @@ from edgecount.analytics.alerts import AlertState
 from edgecount.analytics.settings import Alert
 from edgecount.live import ledger
 from edgecount.runtime.errors import SiteError
-from harness.clips import write_site
+from harness.clips import BLACK, write_clip, write_site
 from harness.services import eventually
-from harness.walkers import DOOR, PASSING, path, walking_clip
+from harness.walkers import DOOR, PASSING, SIZE, frame_of, path, walking_clip
 from harness.web_cameras import web_server
 from tests.live.test_outputs import STORED_CSV
 from tests.support import shared_data
@@ -129,6 +129,13 @@ def test_a_low_rate_is_marked(watch, passing):
         True,
         True,
     )
+
+
+def test_a_covered_lens_is_not_blamed_on_the_frame_rate(watch, tmp_path):
+    views = [frame_of([(x, 0.4)]) for x in (0.3, 0.31, 0.45, 0.46)]
+    views[2:2] = [BLACK.resize(SIZE)] * 8
+    last = watch(write_clip(tmp_path / "a.mp4", views)).lines[-1]
+    assert "was unavailable" in last["reason"] and "too far apart" not in last["reason"]
 
 
 @pytest.mark.needs("ffmpeg")
