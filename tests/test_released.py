@@ -26,9 +26,11 @@ from tests.support import assert_close
 COMMITS = {1: "dfa6c86", 2: "b9851a3", 3: "ef06233"}
 """By the format of their bundles."""
 
-# Its page is not asked for, and needs libraries that are no longer installed.
+# Its page is not asked for, and needs libraries that are no longer installed. PyAV 19 has lost
+# an argument that it gives.
 COMMAND = """
-import sys, unittest.mock
+import av, sys, unittest.mock
+av.open = lambda *given, metadata_errors=None, _open=av.open, **named: _open(*given, **named)
 for name in ("access", "metrics", "server"):
     sys.modules[f"edgecount.live.web.{name}"] = unittest.mock.MagicMock()
 from edgecount.cli import main
