@@ -67,7 +67,9 @@ def build_here(bundle: Bundle, precision: str | None, options: BuildOptions) -> 
 def _time_graphs(contest: Contest, options: BuildOptions) -> None:
     outcome = autotune(contest, options, PROGRESS)
     contest.store(outcome.verdict)
-    say("The network's time for a {}x{} frame:".format(*contest.bundle.manifest.frame))
+    manifest = contest.bundle.manifest
+    size = ", at the size of a first look" if manifest.pipeline.ladder(manifest.frame) else ""
+    say("The network's time for a {}x{} frame{}:".format(*manifest.frame, size))
     print_table(
         ("backend", "graph", "ms", "speed-up", "drift"),
         (
