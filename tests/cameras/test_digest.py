@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from edgecount.cameras.sources.digest import FFMPEG_HAS_THEM
 from harness.clips import SCENE, frames_from, jpeg_of
 from harness.services import HOST
 from harness.web_cameras import make_certificate, web_server
@@ -76,9 +77,11 @@ def test_only_a_trusted_camera_gets_the_login(tmp_path):
         assert frames_from(url(origin), 1, ca_file=str(certificate[0]))[1] is None
 
 
-def test_a_playlist_is_refused_with_the_cause_and_the_remedy():
-    with web_server(camera(["SHA-256"], [], b"#EXTM3U\n")) as origin:
-        assert re.search(REMEDY, frames_from(url(origin), 1)[1])
+def test_a_playlist_gets_its_login_or_is_refused_with_the_cause_and_the_remedy():
+    with web_server(camera(["SHA-256"], logins := [], b"#EXTM3U\n")) as origin:
+        _, error = frames_from(url(origin), 1)
+    assert logins == [True] * (2 if FFMPEG_HAS_THEM else 1)
+    assert bool(re.search(REMEDY, error)) != FFMPEG_HAS_THEM
 
 
 @pytest.mark.parametrize("offers", ["SHA-256", "MD5 SHA-256", "SHA-256 MD5"])
@@ -96,4 +99,4 @@ def test_so_is_rtsp_unless_its_login_was_tried(offers):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         _, error = frames_from(url(f"rtsp://{HOST}:{server.server_address[1]}"), 1)
         server.shutdown()
-    assert re.search("401" if offers.endswith("MD5") else REMEDY, error)
+    assert re.search("401" if FFMPEG_HAS_THEM or offers.endswith("MD5") else REMEDY, error)

@@ -1,4 +1,4 @@
-"""Digest logins (RFC 7616) by the algorithms that FFmpeg lacks. It knows MD5 alone."""
+"""Digest logins (RFC 7616) by the algorithms that an FFmpeg before 9.1 lacks."""
 
 import hashlib
 import http.client
@@ -10,6 +10,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import parse_http_list
+
+import av
+
+FFMPEG_HAS_THEM = av.library_versions["libavformat"] >= (63, 16)
 
 _PORTS = {"http": 80, "https": 443, "rtsp": 554, "rtsps": 322}
 _HASHES = {"SHA-256": "sha256", "SHA-512-256": "sha512_256"}
@@ -59,7 +63,7 @@ def challenge_beyond_ffmpeg(url: str, timeout: float) -> Challenge | None:
     """After a 401: what the camera asks for, if FFmpeg cannot have tried the URL's login."""
     try:
         parts = urlsplit(url)
-        if parts.username is None or parts.scheme not in _PORTS:
+        if FFMPEG_HAS_THEM or parts.username is None or parts.scheme not in _PORTS:
             return None
         offers = _offers(parts, timeout)
     except (OSError, ValueError, http.client.HTTPException):
