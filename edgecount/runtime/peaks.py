@@ -71,16 +71,17 @@ def object_peaks(scores: Map, log_sizes: Map, least: float, cell: float) -> NDAr
     return places[is_kept]
 
 
-def packed_cells(scores: Map, density: Map) -> NDArray[np.intp]:
-    """The flat indices of the objects in the squares that are too packed for peaks to part them.
+def with_packed_squares(peaks: NDArray[np.intp], scores: Map, density: Map) -> NDArray[np.intp]:
+    """The flat indices of all objects, if those of `peaks` hold wherever peaks can part them.
 
-    Each gets as many as its density says: first its peaks, then its other best cells.
+    A packed square gets as many as its density says: first its peaks, then its other best cells.
     """
     sums = pooled(density, _SQUARE)
     is_packed = sums > _PACKED
     if not is_packed.any():
-        return np.zeros(0, np.intp)
+        return peaks
     height, width = scores.shape
+    is_apart = ~is_packed[peaks // width // _SQUARE, peaks % width // _SQUARE]
     square_rows, square_columns = np.nonzero(is_packed)
     within_rows, within_columns = np.divmod(np.arange(_SQUARE**2), _SQUARE)
     rows = _SQUARE * square_rows[:, None] + within_rows
@@ -91,7 +92,8 @@ def packed_cells(scores: Map, density: Map) -> NDArray[np.intp]:
     likely = merits > _LEAST_PACKED_PEAK
     merits[likely] += _are_highest(scores, places[likely], _BESIDE)
     best_first = np.take_along_axis(places, np.argsort(-merits, axis=1, kind="stable"), axis=1)
-    return best_first[np.arange(_SQUARE**2) < np.rint(sums[is_packed])[:, None]]
+    packed = best_first[np.arange(_SQUARE**2) < np.rint(sums[is_packed])[:, None]]
+    return np.union1d(peaks[is_apart], packed)
 
 
 def summits(scores: Map, peaks: NDArray[np.intp]) -> NDArray[np.float64]:

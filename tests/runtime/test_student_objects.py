@@ -76,6 +76,14 @@ def test_where_objects_are_too_packed_for_peaks_the_density_says_how_many():
     assert np.abs(found.points[:, :2] - 41).max(axis=1).min() < 0.01
 
 
+def test_a_packed_square_with_more_peaks_than_its_density_keeps_the_highest():
+    grid = [(10 + 20 * x, 10 + 20 * y, 0.9 - 0.1 * x - 0.03 * y, 6) for x, y in np.ndindex(3, 3)]
+    maps = maps_of(*grid, (102, 102, 0.5, 6))
+    maps["density"][..., :16, :16] = 7 / 256
+    found = PIPELINE.decode(PIPELINE.cut(np.zeros((SIDE, SIDE, 3), np.uint8)), maps)
+    assert_close(found.points[:, :2], [each[:2] for each in (*grid[:7], (102, 102))], 0.1)
+
+
 def test_zones_add_up_and_keep_their_objects_sizes():
     result = decoded((30, 30, 0.9, 10), (63, 70, 0.8, 20), (100, 30, 0.7, 30))
     left = result.within([(0, 0), (0.5, 0), (0.5, 1), (0, 1)])

@@ -23,7 +23,7 @@ from edgecount.runtime.families.base import (
 from edgecount.runtime.families.sizing import LEAST_SCORE, Ladder, Sightings
 from edgecount.runtime.families.student import CELL, MAP_AXES, StudentPipeline, relative_l2
 from edgecount.runtime.families.thresholds import checked_threshold, with_thresholds
-from edgecount.runtime.peaks import Map, object_peaks, packed_cells, summits
+from edgecount.runtime.peaks import Map, object_peaks, summits, with_packed_squares
 from edgecount.runtime.results import Found
 
 USUAL_THRESHOLD = 0.4
@@ -147,7 +147,7 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
 
     def _objects(self, peaks: NDArray[np.intp], scores: Map, density: Map) -> NDArray[np.intp]:
         """The flat indices of their cells. `peaks` may include some that are too low."""
-        return np.union1d(peaks[scores.flat[peaks] > self.threshold], packed_cells(scores, density))
+        return with_packed_squares(peaks[scores.flat[peaks] > self.threshold], scores, density)
 
     def _counts(self, outputs: Tensors) -> list[int]:
         """Of each row and class."""
