@@ -1,22 +1,17 @@
 """The student's objective: one peak of the right size for each object, and the right density."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from edgecount.models.student.network import Maps
-from edgecount.runtime.families.student_objects import USUAL_THRESHOLD
 from edgecount.training.student.crops import Crop
 from edgecount.training.student.targets import Targets, crop_targets
 
 _BLOCK_CELLS = (8, 32)
 _COUNT_WEIGHT = 0.4
 _SCORE_WEIGHT = 1.5
-_THRESHOLD_LOGIT = math.log(USUAL_THRESHOLD / (1 - USUAL_THRESHOLD))
-_THRESHOLD_STEEPNESS = 2.5
 _FEW_OBJECTS = 10
 _EACH_CROP = (1, 2, 3)
 
@@ -27,7 +22,6 @@ def student_loss(maps: Maps, crops: list[Crop]) -> Tensor:
     if maps.scores is not None and maps.log_sizes is not None:
         size_errors = (maps.log_sizes - targets["log_sizes"]).abs() * targets["size_weights"]
         losses = losses + _SCORE_WEIGHT * _score_loss(maps.scores, targets)
-        losses = losses + _objects_count_loss(maps.scores, targets)
         losses = losses + size_errors.sum(_EACH_CROP)
     # Or the densest crowds would decide everything.
     return (losses / (targets["density"].sum(_EACH_CROP) + _FEW_OBJECTS).sqrt()).mean()
@@ -71,16 +65,6 @@ def _score_loss(logits: Tensor, targets: dict[str, Tensor]) -> Tensor:
     weights = torch.maximum(decided, focal) * targets["trust"]
     cells = F.binary_cross_entropy_with_logits(logits, targets["objects"], reduction="none")
     return (cells * weights).sum(_EACH_CROP)
-
-
-def _objects_count_loss(logits: Tensor, targets: dict[str, Tensor]) -> Tensor:
-    """The error of the number of peaks above the usual threshold.
-
-    Without it, a threshold that keeps empty rooms empty would count every crowd low.
-    """
-    is_above = torch.sigmoid(_THRESHOLD_STEEPNESS * (logits - _THRESHOLD_LOGIT))
-    errors = (is_above * targets["peaks"] - targets["density"]) * targets["trust"]
-    return errors.sum((2, 3)).abs().sum(1)
 
 
 def _targets(maps: Maps, crops: list[Crop]) -> dict[str, Tensor]:
