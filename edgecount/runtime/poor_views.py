@@ -31,10 +31,11 @@ _BLACK, _WHITE = 16, 245
 _LEAST_EDGE, _LEAST_EDGES, _MOST_EDGES = 20, 12, 96
 # Noise is about as strong in the quietest runs as in the busiest, and a scene's texture is not.
 _LEAST_NOISE_EVENNESS = 0.5
+_LEAST_UNCLIPPED_SHARE = 0.25
 # A pale floor has no shadows either, but it is plainer than a scene behind a veil.
 _LEAST_VEILED_DETAIL, _USUAL_NOISE_SPAN = 0.04, 2
 # Beside a white sky or wall the shadows stay dark. Overexposure lifts them too.
-_MOST_WHITE, _MUCH_WHITE, _PALE_SHADOWS = 0.55, 0.15, 42
+_MUCH_WHITE, _PALE_SHADOWS = 0.15, 42
 
 _Levels = NDArray[np.float32]
 
@@ -55,18 +56,19 @@ class ViewQuality:
 
 @dataclass(frozen=True)
 class ViewLimits:
-    """How poor a view may be before a family's counts fall."""
+    """How poor a view may be before a model's counts fall."""
 
     least_highlights: float = 70
     most_noise: float = 3.5
     least_sharpness: float = 0.45
     most_shadows: float = 80
+    most_white_share: float = 0.55
 
     def doubts(self, view: ViewQuality | None) -> tuple[str, ...]:
         if view is None:
             return ()
         is_veiled = view.shadows > self.most_shadows and view.detail >= _LEAST_VEILED_DETAIL
-        is_overexposed = view.white_share > _MOST_WHITE or (
+        is_overexposed = view.white_share > self.most_white_share or (
             view.white_share > _MUCH_WHITE and view.shadows > _PALE_SHADOWS
         )
         faults = {
@@ -128,7 +130,7 @@ def _quality(runs: _Levels, enlargement: float) -> ViewQuality:
         highlights=float(levels[int(0.99 * levels.size)]),
         white_share=np.count_nonzero(levels > _WHITE) / levels.size,
         detail=(usual_span - _USUAL_NOISE_SPAN) / (256 - shadows),
-        noise=_noise(runs),
+        noise=_noise(_unclipped(runs, cells.mean(axis=0))),
         sharpness=_sharpness(profiles, enlargement),
     )
 
@@ -141,6 +143,12 @@ def _without_black_bars(runs: _Levels) -> _Levels:
     is_lit = np.outer(lit_rows, lit_columns).ravel()
     # If most of it is black, it is a dark view.
     return runs[..., is_lit] if 0.5 < is_lit.mean() < 1 else runs
+
+
+def _unclipped(runs: _Levels, levels: _Levels) -> _Levels:
+    """Black and white cut the noise off, so that it would seem as uneven as a texture."""
+    is_between = (levels > _BLACK) & (levels < _WHITE)
+    return runs[..., is_between] if _LEAST_UNCLIPPED_SHARE < is_between.mean() < 1 else runs
 
 
 def _noise(runs: _Levels) -> float:

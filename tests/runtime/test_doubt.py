@@ -70,6 +70,27 @@ def test_crowd_needs_more_light_than_a_student():
     assert (doubts(CltrPipeline(), picture), doubts(STUDENT, picture)) == ((TOO_DARK,), ())
 
 
+@pytest.mark.parametrize(
+    ("picture", "expected"),
+    [
+        (on_camera(LIGHT * (75 / np.quantile(LIGHT.mean(axis=2), 0.99))), TOO_DARK),
+        (on_camera(gaussian_blur(LIGHT, 1.3)), BLURRED),
+        (on_camera(np.concatenate([LIGHT[:120] + 255, LIGHT[120:] - 30])), GLARE),
+    ],
+    ids=["dim", "soft", "burnt out"],
+)
+def test_vehicles_declares_stricter_limits_than_people(picture, expected):
+    people, vehicles = (Bundle.open(name).manifest.pipeline for name in ("people", "vehicles"))
+    assert (doubts(people, picture), doubts(vehicles, picture)) == ((), (expected,))
+    assert doubts(vehicles, on_camera(LIGHT)) == ()
+
+
+def test_noise_is_marked_where_a_part_of_the_view_is_clipped():
+    light = LIGHT.copy()
+    light[100:250, :300] = -40
+    assert doubts(STUDENT, on_camera(light, 16)) == (NOISY,)
+
+
 @pytest.mark.parametrize("surface", plain_views.SURFACES)
 def test_a_pale_plain_surface_is_neither_blurred_nor_veiled(surface):
     light = surface(SIZE, np.random.default_rng(0))

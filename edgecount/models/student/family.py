@@ -7,11 +7,16 @@ from edgecount.models.student.network import Student, StudentConfig, network_inp
 from edgecount.runtime.families.base import Pipeline
 from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.families.student_objects import USUAL_THRESHOLD, ObjectsPipeline
+from edgecount.runtime.poor_views import ViewLimits
 
 _REACHES = {3: 448, 6: 576}
 """How far the network sees in pixels, by its number of coarse blocks."""
 _OBJECT_PX: dict[tuple[str, ...], float] = {("people",): 12.0, ("vehicles",): 24.0}
 """The least size at which they are seen well. A head needs less, since a body goes with it."""
+_VIEW_LIMITS: dict[tuple[str, ...], ViewLimits] = {
+    ("vehicles",): ViewLimits(least_highlights=80, least_sharpness=0.55, most_white_share=0.15)
+}
+"""Where the usual ones are too lax. A pale car is lost in a burnt-out road; a dark head is not."""
 
 
 class StudentFamily(Family):
@@ -31,6 +36,7 @@ class StudentFamily(Family):
         if config.finds_objects:
             # A site's student has learnt its one size.
             fields["object_px"] = None if config.working_height else _OBJECT_PX.get(config.classes)
+            fields["view_limits"] = _VIEW_LIMITS.get(config.classes, ViewLimits())
             return ObjectsPipeline(threshold=threshold or USUAL_THRESHOLD, **fields)
         return StudentPipeline(**fields)
 

@@ -101,7 +101,6 @@ class Pipeline(
     """Cheaper tilings that `--max-drift` may try."""
     empty_outputs: ClassVar[dict[str, float]] = {}
     """The value that means "nothing here", for the outputs where that is not 0."""
-    view_limits: ClassVar[ViewLimits] = ViewLimits()
 
     tile: int = 256
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
@@ -112,6 +111,10 @@ class Pipeline(
     @property
     def family(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def view_limits(self) -> ViewLimits:
+        return ViewLimits()
 
     @property
     def reach(self) -> int:

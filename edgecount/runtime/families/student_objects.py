@@ -24,6 +24,7 @@ from edgecount.runtime.families.sizing import LEAST_SCORE, Ladder, Sightings
 from edgecount.runtime.families.student import CELL, MAP_AXES, StudentPipeline, relative_l2
 from edgecount.runtime.families.thresholds import checked_threshold, with_thresholds
 from edgecount.runtime.peaks import Map, object_peaks, summits, with_packed_squares
+from edgecount.runtime.poor_views import ViewLimits
 from edgecount.runtime.results import Found
 
 USUAL_THRESHOLD = 0.4
@@ -62,6 +63,7 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] = USUAL_THRESHOLD
     object_px: Annotated[float, msgspec.Meta(ge=1)] | None = None
     """The size that the smaller objects are brought to, unless a scale is given or fitted."""
+    view_limits: ViewLimits = ViewLimits()
 
     @property
     def family(self) -> str:
