@@ -112,9 +112,9 @@ class Reporter:
             self._outage.problem = None
             self._outage.ended = frame.arrived
         result = zoned.result
-        self._states[result.class_name].update(zoned, frame.clock)
         is_live = frame.position is None
         doubts = (*result.doubts, *self._doubts_of_view(frame, prepared))
+        self._states[result.class_name].update(zoned, frame.clock, is_turned=TURNED in doubts)
         crossings = []
         if self._following and zoned.followed:
             moment = Moment(

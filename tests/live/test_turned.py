@@ -1,5 +1,6 @@
 """A live camera that is turned, through `watch`."""
 
+import json
 import threading
 from contextlib import contextmanager
 
@@ -9,9 +10,9 @@ from playwright.sync_api import expect
 
 from edgecount.analytics import turning
 from edgecount.live.site_file import read_site
-from edgecount.live.view_guard import ViewGuard
+from edgecount.live.view_guard import ViewGuard, view_file
 from edgecount.live.watch import Watch
-from harness.clips import write_site
+from harness.clips import SCENE, write_site
 from harness.services import HOST, eventually, free_port
 from harness.streets import street, view_of
 from harness.walkers import DOOR
@@ -76,6 +77,26 @@ def test_it_fails_the_health_check_over_a_restart_until_its_view_is_accepted(
         (button := page.get_by_role("button", name="Accept the new view")).click()
         expect(button).to_be_hidden()
         assert client.get("/health").status_code == 200 and reading()["doubt"] is None
+
+
+def test_a_turned_camera_switches_no_alert_off(mjpeg, people, tmp_path, no_greeting):
+    alert = {"name": "busy", "above": 0, "hold": 0}
+    camera = {"name": "a", "source": mjpeg.url, "lines": [DOOR], "smoothing": 0, "alerts": [alert]}
+    site = write_site(tmp_path, people, [camera], outputs={"jsonl": "a.jsonl"})
+    view = view_file(tmp_path / "site.totals.json", "a")
+    view.parent.mkdir()
+    np.savez(view, edges=np.zeros(turning.GRID), is_turned=True)
+
+    def last_reading():
+        lines = (tmp_path / "a.jsonl").read_text().split("\n")[:-1]
+        return json.loads(lines[-1]) if lines else {}
+
+    mjpeg.picture = SCENE
+    with watching(site):
+        eventually(lambda: last_reading().get("count"), 30)
+        mjpeg.picture = TURNED
+        empty = eventually(lambda: (line := last_reading())["count"] == 0 and line, 30)
+    assert (empty["doubt"], empty["alerts"]) == (turning.TURNED, {"busy": True})
 
 
 def test_a_turn_while_nobody_watched_is_noticed_and_deleting_the_file_accepts_it(tmp_path):
