@@ -94,6 +94,8 @@ class Space:
         self._doors: dict[str, _DoorState] = {}
         self._alerts: dict[str, AlertState] = {}
         self._events: list[Event] = []
+        self._on_before_start: set[str] = set()
+        """Alerts that the stored occupancy met, until an event has told their state anew."""
         self._clock_check = ClockCheck()
         self._latest_clock = -math.inf
         self._announced_day: tuple[float, float] | None = None
@@ -193,7 +195,10 @@ class Space:
         live = LiveOccupancy(stored or Occupancy(), self.plan.settings.schedule, clock)
         # A new space has missed those who were inside already.
         live.apply(clock, Occupancy.after_gap)
-        if not stored:
+        if stored:
+            alerts = self.plan.settings.alerts
+            self._on_before_start = {alert.name for alert in alerts if alert.is_met(stored.inside)}
+        else:
             _log.info("%s: the occupancy starts from 0; correct it on the live page", self.name)
         return live
 
@@ -218,7 +223,9 @@ class Space:
             if is_known and not state.alert.is_met(occupancy.inside):
                 self._alerts[name] = AlertState(state.alert, 0)
             alerts[name] = bool(self._alerts[name].update(clock, occupancy.inside, bool(doubt)))
-            if alerts[name] != bool(self.latest and self.latest.alerts.get(name)):
+            has_ended = name in self._on_before_start and not state.alert.is_met(occupancy.inside)
+            if has_ended or alerts[name] != bool(self.latest and self.latest.alerts.get(name)):
+                self._on_before_start.discard(name)
                 details = {"space": self.name, "class": self.plan.class_name, "alert": name}
                 state_now = {"on": alerts[name], "inside": occupancy.inside, "doubt": doubt}
                 position = clock if is_recording else None

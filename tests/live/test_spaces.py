@@ -120,6 +120,16 @@ def test_a_restart_keeps_the_number_unless_the_reset_fell_into_it(tmp_path, quic
         assert shop.read().occupancy.inside == 0
 
 
+@pytest.mark.parametrize(("days", "events"), [(0, [True]), (1, [False])])
+def test_an_alert_that_a_reset_ended_during_a_stop_is_told(tmp_path, quick_disk, days, events):
+    with Shop(tmp_path) as shop:
+        shop.cross("in", "in")
+    with Shop(tmp_path, unix_time=MAY_4 + 50_000 + days * 86_400) as shop:
+        shop.read()
+        shop.read("back")
+    assert shop.events == events
+
+
 def test_the_reset_goes_by_the_devices_own_time_zone(tmp_path, quick_disk, monkeypatch):
     with monkeypatch.context() as abroad:
         abroad.setenv("TZ", "NPT-5:45")
