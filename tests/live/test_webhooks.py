@@ -4,9 +4,11 @@ import base64
 import json
 import threading
 import time
+import weakref
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from edgecount.live.changes import Changes
@@ -56,6 +58,15 @@ def test_only_changes_are_events():
         for reading in (replace(READING, **step) for step in steps)
     ]
     assert found == [[], [True], ["unavailable"], [], ["ok"], ["turned"], ["ok", False]]
+
+
+def test_a_waiting_event_keeps_no_arrays_alive(tmp_path):
+    output = EventsFile(tmp_path / "events.jsonl")
+    array = np.zeros((1, 3))
+    held = weakref.ref(array)
+    output.offer(replace(happening(0), points=array, tracks=array), None)
+    del array
+    assert held() is None
 
 
 def test_events_arrive_in_order_although_the_receiver_fails_for_a_while():

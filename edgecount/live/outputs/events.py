@@ -23,7 +23,8 @@ class EventOutput(QueuedOutput):
     def offer(self, reading: Reading, view: View | None) -> None:
         for event in reading.events:
             if event.kind in self.kinds:
-                super().offer(replace(reading, events=(event,), points=None), None)
+                # Thousands may wait, and a crowd's arrays are large.
+                super().offer(replace(reading, events=(event,), points=None, tracks=None), None)
 
 
 class EventsFile(EventOutput, JsonLinesFile):
