@@ -26,7 +26,7 @@ def write_clip(path, pictures, fps=10, quality=18, codec="libx264", **options):
         if codec == "libx265":
             options["x265-params"] = "log-level=none:pools=none:frame-threads=1:scenecut=0"
         stream = container.add_stream(codec, fps, options=options)
-        stream.width, stream.height = pictures[0].size
+        stream.codec_context.width, stream.codec_context.height = pictures[0].size
         for index, picture in enumerate(pictures):
             frame = av.VideoFrame.from_image(picture)
             frame.pts, frame.time_base = index, Fraction(1, fps)
@@ -62,7 +62,7 @@ def write_mjpeg(path, cut):
     """Four frames, a second apart. Those whose numbers are in `cut` lack their lower half."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mjpeg", 1, pix_fmt="yuvj420p")
-        stream.width, stream.height = SCENE.size
+        stream.codec_context.width, stream.codec_context.height = SCENE.size
         for index in range(4):
             packet = av.Packet(jpeg_of(SCENE, is_cut=index in cut))
             packet.pts, packet.dts, packet.time_base = index, index, Fraction(1)

@@ -36,7 +36,7 @@ def walking_clip(file, paths, seconds, dropped=()):
     with av.open(str(file), "w") as container:
         options = {"crf": "18", "g": str(FPS), "bf": "0", "preset": "veryfast"}
         stream = container.add_stream("libx264", FPS, options=options)
-        stream.width, stream.height = SIZE
+        stream.codec_context.width, stream.codec_context.height = SIZE
         for index in (index for index in range(round(seconds * FPS)) if index not in dropped):
             frame = av.VideoFrame.from_image(
                 frame_of(filter(None, (p(index / FPS) for p in paths)))

@@ -85,7 +85,7 @@ def test_a_key_frame_that_stays_away_delays_no_count(tmp_path):
     keys = {"x264-params": "keyint=1000:scenecut=0", "forced-idr": "1"}
     with av.open(str(clip := tmp_path / "a.mp4"), "w") as container:
         stream = container.add_stream("libx264", 10, options=keys | {"bf": "0"})
-        stream.width, stream.height = PICTURES[0].size
+        stream.codec_context.width, stream.codec_context.height = PICTURES[0].size
         for index, picture in enumerate(PICTURES):
             frame = av.VideoFrame.from_image(picture).reformat(format="yuv420p")
             frame.pict_type = PictureType.I if index in (0, 10, 20, 30) else PictureType.NONE

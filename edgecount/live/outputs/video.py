@@ -74,8 +74,9 @@ class _VideoFile:
         self._container = av.open(str(path.absolute()), "w", container_options=_FRAGMENTED)
         options = {"preset": "ultrafast", "tune": "zerolatency", "threads": "1", "g": "25"}
         self._stream = self._container.add_stream("libx264", options=options)
-        self._stream.width, self._stream.height = (side + side % 2 for side in size)
-        self._stream.codec_context.time_base = self._stream.time_base = _MILLISECOND
+        encoder = self._stream.codec_context
+        encoder.width, encoder.height = (side + side % 2 for side in size)
+        encoder.time_base = self._stream.time_base = _MILLISECOND
         self._last = -1
 
     def add(self, image: Image.Image, clock: float) -> None:
