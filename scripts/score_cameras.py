@@ -41,7 +41,7 @@ app = typer.Typer(add_completion=False)
 
 
 @app.command()
-def people(model: str, sets: Path, data: Path, report: Path) -> None:
+def people(model: str, sets: Path, data: Path, report: Path, precision: str = "fp32") -> None:
     everyday = read_dataset(sets / "coco-people")
     samples = everyday.splits["all"]
     held_out = held_out_pictures(samples, everyday)
@@ -57,25 +57,25 @@ def people(model: str, sets: Path, data: Path, report: Path) -> None:
         "flowers": dict.fromkeys(require_pictures(sets / "empty/val/no-people-flowers"), 0),
         "empty rooms": dict.fromkeys(require_pictures(sets / "empty/val/rooms"), 0),
     }
-    print_errors(model, PERSON, rows)
+    print_errors(model, precision, PERSON, rows)
 
 
 @app.command()
-def vehicles(model: str, report: Path) -> None:
+def vehicles(model: str, report: Path, precision: str = "fp32") -> None:
     rows = {
         "overpasses": true_counts(report / "vehicles-overpass", without="bike"),
         "car park": {report / "clips/car-park.png": CARS_IN_THE_PARK},
     }
-    print_errors(model, VEHICLES, rows)
+    print_errors(model, precision, VEHICLES, rows)
 
 
 @app.command()
-def steadiness(model: str, data: Path) -> None:
+def steadiness(model: str, data: Path, precision: str = "fp32") -> None:
     """How each change moves the sum of the counts, on every 20th and every 3rd frame."""
     with av.open(data / "video/campus-walkers.avi") as video:
         walkers = [frame.to_image() for frame in islice(video.decode(video=0), 0, None, 20)]
     platform = map(read_picture, require_pictures(data / "bus-platform/later-day")[::3])
-    with counting(model, PERSON) as count:
+    with counting(model, precision, PERSON) as count:
         for name, frames in (("campus walkers", walkers), ("bus platform", list(platform))):
             before = sum(map(count, frames))
             print(f"{name}: mean count {before / len(frames):.2f}")
@@ -92,9 +92,11 @@ def true_counts(root: Path, without: str | None = None) -> Truth:
     return truth
 
 
-def print_errors(model: str, coco_classes: Iterable[int], rows: dict[str, Truth]) -> None:
+def print_errors(
+    model: str, precision: str, coco_classes: Iterable[int], rows: dict[str, Truth]
+) -> None:
     print(f"{'':20} pictures     true  counted      MAE")
-    with counting(model, coco_classes) as count:
+    with counting(model, precision, coco_classes) as count:
         for name, truth in rows.items():
             true = np.array(list(truth.values()))
             found = np.array([count(read_picture(path)) for path in truth])
@@ -103,11 +105,11 @@ def print_errors(model: str, coco_classes: Iterable[int], rows: dict[str, Truth]
 
 
 @contextmanager
-def counting(model: str, coco_classes: Iterable[int]) -> Iterator[Count]:
+def counting(model: str, precision: str, coco_classes: Iterable[int]) -> Iterator[Count]:
     if model.endswith(".onnx"):
         yield Yolox(Path(model), coco_classes).count
         return
-    with Counter(model, backend="onnxruntime-cpu", precision="fp32") as counter:
+    with Counter(model, backend="onnxruntime-cpu", precision=precision) as counter:
         yield lambda image: counter.count(image).count
 
 

@@ -54,11 +54,11 @@ def test_the_smaller_objects_decide(sizes, rows):
     assert round(1080 * FULL_HD.scales[FULL_HD.rung_for(seen(*sizes))]) == rows
 
 
-def test_both_looks_take_a_quarter_more_pixels_at_most_unless_the_picture_is_small():
+def test_both_looks_take_a_quarter_more_pixels_at_most():
     for size in np.random.default_rng(0).integers(1, 2049, (300, 2)).tolist():
         ladder = Ladder.of(size, 2048, 12)
         most = ladder.scales[ladder.first] ** 2 + ladder.offers_second_look * ladder.scales[-1] ** 2
-        assert most <= 1.25 or size[0] * size[1] < 380**2
+        assert most <= 1.25
         assert max(size) * ladder.scales[-1] <= 2048
         assert len(ladder.scales) <= 5
 

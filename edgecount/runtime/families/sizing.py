@@ -85,8 +85,8 @@ class Ladder:
 
     @property
     def offers_second_look(self) -> bool:
-        """Whether a single picture gets one. After a look at the largest size, it would not pay."""
-        return self.first < len(self.scales) - 1
+        """Whether a single picture gets one. After a look at the full size, it costs too much."""
+        return self.first < self.full
 
     @property
     def full(self) -> int:
