@@ -11,7 +11,7 @@ from edgecount.runtime.poor_views import ViewLimits
 
 _REACHES = {3: 448, 6: 576}
 """How far the network sees in pixels, by its number of coarse blocks."""
-_OBJECT_PX: dict[tuple[str, ...], float] = {("people",): 12.0, ("vehicles",): 24.0}
+_OBJECT_PX: dict[tuple[str, ...], float] = {("people",): 12.0, ("vehicles",): 32.0}
 """The least size at which they are seen well. A head needs less, since a body goes with it."""
 _VIEW_LIMITS: dict[tuple[str, ...], ViewLimits] = {
     ("vehicles",): ViewLimits(least_highlights=80, least_sharpness=0.55, most_white_share=0.15)
