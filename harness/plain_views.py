@@ -40,6 +40,15 @@ def asphalt(size, random):
     return gaussian_blur(light, random.uniform(0.5, 1.2))
 
 
+def gritty_road(size, random):
+    """Smooth, as when it is wet, with pale stones of 2 to 5 pixels."""
+    stones = Image.new("L", (2 * max(size),) * 2)
+    pen = ImageDraw.Draw(stones)
+    for centre in random.uniform(0, stones.width, (int(random.integers(800, 2000)), 2)):
+        pen.circle(centre.tolist(), random.uniform(1, 2.5), int(random.integers(100, 256)))
+    return _surface(stones, random.uniform(0.3, 0.6), size, random)
+
+
 def _surface(marks, contrast, size, random):
     """The middle of the marks, turned, on a mottled grey in uneven light, through a cheap lens."""
     angle = random.choice([0, 90, random.uniform(0, 180)])
@@ -52,4 +61,4 @@ def _surface(marks, contrast, size, random):
     return gaussian_blur(light, random.uniform(0.5, 1.2))
 
 
-SURFACES = (floor, road, asphalt)
+SURFACES = (floor, road, asphalt, gritty_road)

@@ -1,7 +1,7 @@
 """Telling a plain floor or road from a covered lens.
 
 Neither has strong edges. But a cover is too near to be in focus, so it shows only shading and the
-sensor's noise, while a surface has faint lines or a grain of its own.
+sensor's noise, while a surface has faint lines, specks or a grain of its own.
 """
 
 from dataclasses import replace
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecount.cameras.strips import BLACK, COARSE, Levels, Luma, ridges
+from edgecount.cameras.strips import BLACK, COARSE, MARGIN, Levels, Luma, ridges
 from edgecount.runtime.poor_views import quantile
 
 _LEAST_SAMPLES = 64
@@ -31,6 +31,13 @@ _LEAST_BROAD_GROWTH, _MOST_BROAD_GROWTH = 0.95, 1.8
 # Compression leaves a weak grain in smooth shading, and more where that is steep.
 _LEAST_GRAIN, _LEAST_GRAIN_PER_CONTRAST, _MOST_CONTRAST = 0.3, 0.01, 50
 
+# Compression wipes a smooth road's grain, but leaves its grit: pale specks, all over the view.
+# In pixels and levels. A speck fills two rows and two columns, which a hot pixel does not.
+_SPECK_REACH, _MOST_SPECK_ROWS = 4, 120
+_LEAST_SPECK, _SPECK_OVER_NOISE = 8, 6
+# The view is cut into this many parts each way. A caption lies in fewer than half of them.
+_PARTS, _SPECKED_SHARE = 4, 0.5
+
 
 def is_plain_surface(luma: Luma, rows: Levels, contrast: float) -> bool:
     """`rows` are the luma's strips, and `contrast` its highlights less its shadows."""
@@ -41,7 +48,30 @@ def is_plain_surface(luma: Luma, rows: Levels, contrast: float) -> bool:
     columns = replace(luma, pixels=luma.pixels.swapaxes(0, 1)).strips()
     if columns.shape[1] < _LEAST_SAMPLES:
         return False
-    return _has_grain(rows, columns, contrast) or _lined_share(columns) >= _LINED_COLUMNS
+    return (
+        _has_grain(rows, columns, contrast)
+        or _lined_share(columns) >= _LINED_COLUMNS
+        or _specked_share(luma) > _SPECKED_SHARE
+    )
+
+
+def _specked_share(luma: Luma) -> float:
+    """The share of the view's parts that hold a small, sharp spot."""
+    height, width, _ = luma.pixels.shape
+    channel = luma.weights.index(max(luma.weights))
+    tops = np.linspace(MARGIN * height, (1 - MARGIN) * height - 2, _MOST_SPECK_ROWS).astype(int)
+    inside = luma.pixels[:, int(MARGIN * width) : int((1 - MARGIN) * width), channel]
+    upper, lower = (inside[rows] * np.float32(sum(luma.weights)) for rows in (tops, tops + 1))
+    both = np.minimum(upper, lower)
+    squares = np.minimum(both[:, 1:], both[:, :-1])
+    either = np.maximum(upper, lower)
+    beside = np.maximum(either[:, : -2 * _SPECK_REACH - 1], either[:, 2 * _SPECK_REACH + 1 :])
+    heights = squares[:, _SPECK_REACH:-_SPECK_REACH] - beside
+    noise = quantile(np.abs(ridges(upper[::4], _SPECK_REACH)).ravel(), 0.9)
+    is_speck = heights >= max(_LEAST_SPECK, _SPECK_OVER_NOISE * noise)
+    columns = is_speck.shape[1] // _PARTS
+    parts = is_speck[:, : _PARTS * columns].reshape(_PARTS, -1, _PARTS, columns)
+    return float(parts.any(axis=(1, 3)).mean())
 
 
 def _has_grain(rows: Levels, columns: Levels, contrast: float) -> bool:

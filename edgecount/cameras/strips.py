@@ -20,7 +20,7 @@ COARSE = 4
 
 _STRIPS, _STRIP_ROWS = 40, 4
 # Cameras write their clock and name in this share of the frame, along its edges.
-_MARGIN = 0.1
+MARGIN = 0.1
 # A sample is 2 pixels wide, and wider in frames so large that they are shrunk to be counted.
 _PIXELS_PER_SAMPLE, _MOST_SAMPLES = 2, 1024
 
@@ -44,9 +44,9 @@ class Luma:
         """(strips, samples): evenly spaced across the frame, within its margins."""
         height, width, _ = self.pixels.shape
         step = max(_PIXELS_PER_SAMPLE, round(max(height, width) / _MOST_SAMPLES))
-        step, left = min(step, width), int(_MARGIN * width)
+        step, left = min(step, width), int(MARGIN * width)
         right = left + max((width - 2 * left) // step, 1) * step
-        tops = np.linspace(_MARGIN * height, (1 - _MARGIN) * height - _STRIP_ROWS, _STRIPS)
+        tops = np.linspace(MARGIN * height, (1 - MARGIN) * height - _STRIP_ROWS, _STRIPS)
         rows = (tops.astype(int)[:, None] + np.arange(_STRIP_ROWS)).clip(0, height - 1)
         lines = self.pixels[rows, left:right].sum(axis=1, dtype=np.float32)
         total = sum(

@@ -142,6 +142,16 @@ def test_one_faint_line_in_either_direction_shows_that_the_lens_is_free(box, ran
     assert problem(filmed(light, random)) is None
 
 
+def test_specks_show_that_the_lens_is_free_but_hot_pixels_do_not(random):
+    shading = np.float32(np.linspace(100, 130, SIZE[0]))[None, :, None] + 0 * LIGHT
+    hot, gritty = shading.copy(), shading.copy()
+    for x, y in random.integers(0, SIZE, (80, 2)):
+        hot[y, x] += 25
+        gritty[y : y + 3, x : x + 3] += 14
+    assert_refused([filmed(hot, random, 0.5)], "covered")
+    assert problem(filmed(gritty, random, 0.5)) is None
+
+
 @pytest.mark.parametrize("colour", ["yellow", "#30c030", "black"])
 def test_a_coloured_title_is_no_line_on_a_floor(colour, random):
     tape = filmed(views.tape(LIGHT, random), random).to_image()
