@@ -18,6 +18,7 @@ from edgecount.cameras.sources.source import is_file
 from edgecount.live.camera_counter import CameraCounter, Prepared
 from edgecount.live.changes import Changes
 from edgecount.live.clock import ClockCheck
+from edgecount.live.freezing import FROZEN, FreezeCheck
 from edgecount.live.ledger import Ledger
 from edgecount.live.outputs.base import View
 from edgecount.live.publisher import Publisher
@@ -59,6 +60,7 @@ class Reporter:
         self._guard: ViewGuard | None = None
         self._outage = _Outage()
         self._clock = ClockCheck()
+        self._freezing = FreezeCheck()
         self._why_mistimed: str | None = None
         self._played: dict[tuple[str, str], Totals] = {}
         """A recording's totals, by class and line. They start from 0, and are stored nowhere."""
@@ -226,10 +228,15 @@ class Reporter:
         return any(any(line.values()) for line in totals.values())
 
     def _doubts_of_view(self, frame: Frame, prepared: Prepared) -> tuple[str, ...]:
-        if self._guard and frame.position is None:
+        is_live = frame.position is None
+        if self._guard and is_live:
             self._guard.update(prepared.thumbnail, frame.clock)
-            return (TURNED,) if self._guard.is_turned else ()
-        return (_UNTIMED,) if self._following and not frame.is_timed else ()
+        faults = {
+            TURNED: is_live and self._guard and self._guard.is_turned,
+            FROZEN: is_live and self._freezing.is_frozen(prepared.thumbnail, frame.clock),
+            _UNTIMED: self._following and not frame.is_timed,
+        }
+        return tuple(doubt for doubt, is_present in faults.items() if is_present)
 
     def _why_incomplete(self, followed: FollowedClass | None, is_live: bool) -> str | None:
         if not (followed and followed.lines):
