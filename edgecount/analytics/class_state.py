@@ -23,14 +23,14 @@ class ClassState:
             state.change(alert, smoothing_s)
             self._alerts[alert.name] = state
 
-    def update(self, zoned: Zoned, clock: float, is_turned: bool) -> None:
-        """A camera that `is_turned` is as doubtful as a result with doubts."""
+    def update(self, zoned: Zoned, clock: float, is_doubtful: bool) -> None:
+        """A count `is_doubtful` by the result's own doubts, or by those about the camera."""
         result = zoned.result
         self.smoothed = self._median.add(clock, result.count)
         self.alerts = {}
         for name, state in self._alerts.items():
             count = zoned.zones[state.alert.zone] if state.alert.zone else result.count
-            self.alerts[name] = state.update(clock, count, is_turned or bool(result.doubts))
+            self.alerts[name] = state.update(clock, count, is_doubtful)
 
     def interrupt(self) -> None:
         """There is no count for now, and no earlier value may show in a later one."""

@@ -116,7 +116,7 @@ class Reporter:
         result = zoned.result
         is_live = frame.position is None
         doubts = (*result.doubts, *self._doubts_of_view(frame, prepared))
-        self._states[result.class_name].update(zoned, frame.clock, is_turned=TURNED in doubts)
+        self._states[result.class_name].update(zoned, frame.clock, is_doubtful=bool(doubts))
         crossings = []
         if self._following and zoned.followed:
             moment = Moment(
