@@ -38,6 +38,8 @@ from scripts.yolox import PERSON, RUNTIMES, Yolox
 from scripts.yolox_pipeline import readings
 
 WARM_UP_FRAMES = 10
+# `watch` works ahead of its readings, so the last ones come for less than their cost.
+LAST_FRAMES = 10
 PICTURES = 20
 HERE = Path(__file__).parents[1]
 
@@ -56,10 +58,12 @@ class Run(NamedTuple):
 
 
 def timed_lines(lines, clock=time.CLOCK_PROCESS_CPUTIME_ID) -> Run:
-    stamped = [(time.clock_gettime(clock), line) for line in lines]
-    seconds = stamped[-1][0] - stamped[WARM_UP_FRAMES][0]
-    frames = len(stamped) - 1 - WARM_UP_FRAMES
-    return Run(1000 * seconds / frames, [json.loads(line) for _, line in stamped])
+    return run_of([(time.clock_gettime(clock), line) for line in lines])
+
+
+def run_of(stamped: list[tuple[float, str]]) -> Run:
+    steady = [seconds for seconds, _ in stamped[WARM_UP_FRAMES:-LAST_FRAMES]]
+    return Run(1000 * np.diff(steady).mean(), [json.loads(line) for _, line in stamped])
 
 
 def site_of(bundle: str, clip: Path) -> Path:
@@ -113,12 +117,11 @@ class WithoutNetwork:
         watching = Watch(self._site)
         (backend,) = watching.backends.values()
         backend.run_batch = partial(answer, backend.run_batch)
-        lines = []
-        start = time.process_time()
-        watching.run(lambda: False, StreamOutput(lines.append, as_json))
-        seconds = time.process_time() - start
+        stamped = []
+        output = StreamOutput(lambda line: stamped.append((time.process_time(), line)), as_json)
+        watching.run(lambda: False, output)
         watching.close()
-        return Run(1000 * seconds / len(lines), list(map(json.loads, lines)))
+        return run_of(stamped)
 
 
 def counting(count, pictures) -> Run:
@@ -190,7 +193,8 @@ def speed(
     busy = campus_clips.short_clip(campus, folder, frames)
     idle = campus_clips.idle_clip(campus, folder, frames)
     # It is slow, and does the same work for every frame.
-    brief = campus_clips.short_clip(campus, folder, WARM_UP_FRAMES + 1 + 2 * campus_clips.FPS)
+    brief_frames = WARM_UP_FRAMES + 1 + 2 * campus_clips.FPS + LAST_FRAMES
+    brief = campus_clips.short_clip(campus, folder, brief_frames)
     measures = {"watch": partial(watch, HERE, bundle, busy)}
     if earlier:
         measures["watch, earlier"] = partial(watch, earlier, "people", brief)
