@@ -100,11 +100,12 @@ def summits(scores: Map, peaks: NDArray[np.intp]) -> NDArray[np.float64]:
     """(peaks, 2): x and y in cells, between the cells' middles. `peaks` are flat indices."""
     height, width = scores.shape
     rows, columns = np.divmod(peaks[:, None], width)
-    along_x = scores[rows, (columns + _BESIDE).clip(0, width - 1)]
-    along_y = scores[(rows + _BESIDE).clip(0, height - 1), columns]
+    along_x = scores[rows, _within(columns + _BESIDE, width)]
+    along_y = scores[_within(rows + _BESIDE, height), columns]
+    shifts = _summit(np.concatenate([along_x, along_y], axis=1).reshape(-1, 3)).reshape(-1, 2)
     # A cell that is no peak has no summit of its own.
-    shifts = np.c_[_summit(along_x), _summit(along_y)]
-    return np.c_[columns, rows] + 0.5 + np.where(np.abs(shifts) < 0.5001, shifts, 0)
+    shifts[~(np.abs(shifts) < 0.5001)] = 0
+    return np.concatenate([columns, rows], axis=1) + 0.5 + shifts
 
 
 def _are_highest(
@@ -113,14 +114,19 @@ def _are_highest(
     """Among the cells at `steps` (1 or places, steps) along both axes. Of equals, the first is."""
     height, width = scores.shape
     rows, columns = np.divmod(places, width)
-    rows = (rows[:, None] + steps).clip(0, height - 1)
-    columns = (columns[:, None] + steps).clip(0, width - 1)
+    rows = _within(rows[:, None] + steps, height)
+    columns = _within(columns[:, None] + steps, width)
     window = (rows[:, :, None] * width + columns[:, None]).reshape(-1, steps.shape[1] ** 2)
     highest = scores.ravel()[window].argmax(axis=1)
     return np.asarray(window[np.arange(len(places)), highest] == places)
 
 
+def _within(indices: NDArray[np.intp], length: int) -> NDArray[np.intp]:
+    """`clip` takes several times as long on so few integers."""
+    return np.minimum(np.maximum(indices, 0), length - 1)
+
+
 def _summit(values: Map) -> NDArray[np.float64]:
     """Of the Gaussian through each row's three values, in cells from the middle, highest one."""
-    before, middle, after = np.log(values.T.astype(np.float64).clip(0) + 1e-12)
+    before, middle, after = np.log(np.maximum(values.T, 0, dtype=np.float64) + 1e-12)
     return np.asarray((before - after) / (2 * np.minimum(before - 2 * middle + after, -1e-12)))
