@@ -7,7 +7,6 @@ change of the picture is matched with the change before it, which shows how far 
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from edgecount.analytics.alignment import Grey
 from edgecount.analytics.arrays import Flags, Floats, Integers
@@ -23,6 +22,8 @@ _DEPTH = 4
 _LONGEST_MOVE = 14
 _LEAST_CHANGED_CELLS = 5
 _LEAST_LIKENESS = 0.6
+# (moves, across): the cells that a piece's change may have come from.
+_SOURCES = np.add.outer(np.arange(2 * _LONGEST_MOVE + 1), np.arange(2 * _DEPTH + 1))
 
 # Something has passed once neighbouring pieces have moved this far one way. Leaves do not.
 _PASSAGE = 7.0
@@ -117,11 +118,11 @@ class UnexplainedMovement:
         changed = np.flatnonzero(np.count_nonzero(now, axis=(1, 2)) >= _LEAST_CHANGED_CELLS)
         if before is None or not len(changed):
             return moves
-        now = now[changed]
-        earlier = sliding_window_view(before.take(self._cells[changed]), now.shape[2], axis=2)
-        products = np.einsum("pamc,pac->pm", earlier, now)
-        powers = np.einsum("pamc,pamc->pm", earlier, earlier) * (now**2).sum(axis=(1, 2))[:, None]
-        likeness = products / np.sqrt(powers + 1)
+        now = now[changed].reshape(len(changed), -1, 1)
+        earlier = before.take(self._cells[changed]).take(_SOURCES, axis=2).swapaxes(1, 2)
+        earlier = earlier.reshape(len(changed), len(_SOURCES), -1)
+        powers = (earlier**2).sum(axis=2) * (now**2).sum(axis=1)
+        likeness = (earlier @ now)[..., 0] / np.sqrt(powers + 1)
         is_alike = likeness.max(axis=1) >= _LEAST_LIKENESS
         moves[changed] = is_alike * (_LONGEST_MOVE - likeness.argmax(axis=1))
         # One chance likeness must not make a passage.

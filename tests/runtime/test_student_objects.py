@@ -8,6 +8,7 @@ from edgecount import Counter
 from edgecount.runtime.checks.parity import judge
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import ParityError, UsageError
+from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.families.student_objects import ObjectsPipeline
 from edgecount.runtime.results import Result
 from tests.support import assert_close
@@ -56,6 +57,15 @@ def test_objects_come_back_in_the_pictures_pixels_with_the_surest_first(scale):
 @pytest.mark.parametrize(("size", "count"), [(10, 2), (60, 1)])
 def test_two_peaks_on_one_large_object_are_one(size, count):
     assert decoded((50, 50, 0.9, size), (66, 50, 0.8, size)).count == count
+
+
+@pytest.mark.parametrize("pipeline", [PIPELINE, StudentPipeline()])
+def test_a_result_keeps_its_density_when_the_outputs_are_written_over(pipeline):
+    maps = maps_of((50, 50, 0.9, 10))
+    expected = maps["density"][0, 0].copy()
+    found = pipeline.decode(pipeline.cut(np.zeros((SIDE, SIDE, 3), np.uint8)), maps)
+    maps["density"][:] = 0
+    assert np.array_equal(found.make_density(), expected)
 
 
 def test_objects_in_the_corners_and_none_at_all():

@@ -95,7 +95,8 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
     def decode(
         self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
     ) -> Found:
-        density = self.joined(outputs["density"][:, slot], tiles)
+        # The result outlives `outputs`, which a camera may write over.
+        density = self.joined(outputs["density"][:, slot], tiles).copy()
         count = float(density.sum(dtype=np.float64))
         points = highest_peaks(density, round(count))
         points[:, :2] *= CELL * np.divide(tiles.original_size, tiles.resized_size)
@@ -130,8 +131,13 @@ class StudentPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="student"):
         return count_differences(expected, actual, floor=_FEW_OBJECTS)
 
     def joined(self, windows: Map, tiles: Tiles) -> Map:
-        """One map without the padding. Each window gives way to the next where that sees enough."""
+        """One map without the padding. Each window gives way to the next where that sees enough.
+
+        It may be a view of a single window.
+        """
         columns, rows = (math.ceil(side / CELL) for side in tiles.resized_size)
+        if len(windows) == 1:
+            return np.ascontiguousarray(windows[0, :rows, :columns], np.float32)
         whole = np.empty((rows, columns), np.float32)
         for window, (x, y) in zip(windows, tiles.origins // CELL, strict=True):
             left, top = (self.reach // CELL if start else 0 for start in (x, y))

@@ -111,7 +111,8 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
     ) -> Found:
         scores = self.joined(outputs["scores"][:, slot], tiles)
         log_sizes = self.joined(outputs["log_sizes"][:, slot], tiles)
-        density = self.joined(outputs["density"][:, slot], tiles)
+        # The result outlives `outputs`, which a camera may write over.
+        density = self.joined(outputs["density"][:, slot], tiles).copy()
         peaks = object_peaks(scores, log_sizes, min(self.threshold, _FAINT), CELL)
         counted = self._objects(peaks, scores, density)
         counted = counted[np.argsort(-scores.flat[counted], kind="stable")]
