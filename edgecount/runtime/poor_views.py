@@ -33,7 +33,7 @@ _LEAST_EDGE, _LEAST_EDGES, _MOST_EDGES = 20, 12, 96
 _LEAST_NOISE_EVENNESS = 0.5
 _LEAST_UNCLIPPED_SHARE = 0.25
 # A pale floor has no shadows either, but it is plainer than a scene behind a veil.
-_LEAST_VEILED_DETAIL, _USUAL_NOISE_SPAN = 0.04, 2
+_LEAST_VEILED_DETAIL, _USUAL_NOISE_SPAN = 0.035, 2
 # Beside a white sky or wall the shadows stay dark. Overexposure lifts them too.
 _MUCH_WHITE, _PALE_SHADOWS = 0.15, 42
 
@@ -124,7 +124,9 @@ def _quality(runs: _Levels, enlargement: float) -> ViewQuality:
     cells = profiles.reshape(-1, _CELL_LENGTH, profiles.shape[1]).sum(axis=1) / _CELL_LENGTH
     levels = np.sort(cells, axis=None)
     shadows = float(levels[int(0.003 * levels.size)])
-    usual_span = quantile(np.ptp(cells, axis=0), 0.6)
+    # Each run's brightest cell is left out, since it may be a road's grit.
+    in_order = np.sort(cells, axis=0)
+    usual_span = quantile(in_order[-2] - in_order[0], 0.6)
     return ViewQuality(
         shadows=shadows,
         highlights=float(levels[int(0.99 * levels.size)]),

@@ -41,6 +41,7 @@ COMPUTED = [
     ("Conv", {}, [X, floats(5, 4, 3, 3)]),
     ("Conv", WINDOW, [X, floats(5, 4, 3, 2), floats(5)]),
     ("Conv", {"group": 2}, [X, floats(6, 2, 3, 3)]),
+    ("Conv", {"pads": [2, 0, 1, 3]}, [X, floats(5, 4, 3, 3)]),
     ("Conv", {"group": 4, "dilations": [2, 1], "pads": [2, 1, 2, 1]}, [X, floats(4, 1, 3, 3)]),
     ("DepthToSpace", {"blocksize": 2, "mode": "CRD"}, [floats(2, 8, 3, 5)]),
     ("DequantizeLinear", {}, [np.int8(X * 20), SCALES, np.int8([0, 1, 2, 3])]),
@@ -80,7 +81,7 @@ COMPUTED = [
 REFUSED = [
     ("AveragePool", WINDOW | {"ceil_mode": 1}, [X], "ceil_mode=1"),
     ("Conv", {"auto_pad": "SAME_UPPER"}, [X, floats(5, 4, 3, 3)], "auto_pad=SAME_UPPER"),
-    ("Conv", {"pads": [0, 0, 1, 1]}, [X, floats(5, 4, 3, 3)], "differ between the sides"),
+    ("MaxPool", WINDOW | {"pads": [0, 0, 1, 1]}, [X], "differ between the sides"),
     ("Conv", {}, [X[0], floats(5, 7, 3)], "two dimensions"),
     ("DepthToSpace", {"blocksize": 2}, [X], "mode=DCR"),
     ("LayerNormalization", {"stash_type": 10}, [X, floats(6)], "stash_type=10"),

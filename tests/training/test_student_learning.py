@@ -66,9 +66,9 @@ def share_found(pairs):
     return hits / sum(len(true) for _, true in pairs)
 
 
-def train(edgecount, data, model):
+def train(edgecount, data, model, steps=150):
     outcome = edgecount(
-        "train", "student", data, "--init", "people", "--output", model, "--steps", 150
+        "train", "student", data, "--init", "people", "--output", model, "--steps", steps
     )
     assert outcome.status == 0, outcome.err
 
@@ -105,7 +105,8 @@ def test_each_objects_size_from_boxes(edgecount, tmp_path):
             for x, y in middles[colour]
         ]
         np.savetxt(tmp_path / f"labels/{seed}.txt", rows)
-    train(edgecount, tmp_path, tmp_path / "model.safetensors")
+    # Sizes settle later than places.
+    train(edgecount, tmp_path, tmp_path / "model.safetensors", steps=300)
     export_bundle(tmp_path / "model.safetensors", tmp_path / "bundle", FP32)
     image, middles = scene(100, sides)
     with Counter(tmp_path / "bundle") as counter:
