@@ -90,13 +90,16 @@ def assert_same_counts(then, now):
 
 
 OBJECTS = ["objects", "--classes", "balls,people"]
+# For those names, the first release's own check refuses its export on some processors.
+FIRST_OBJECTS = ["objects", "--classes", "people,cars"]
 
 
 @pytest.mark.parametrize(
     ("bundle_format", "starter"),
     [
         *(pytest.param(number, ["crowd"], marks=pytest.mark.slow) for number in COMMITS),
-        *(pytest.param(number, OBJECTS, marks=pytest.mark.slow) for number in COMMITS),
+        pytest.param(1, FIRST_OBJECTS, marks=pytest.mark.slow),
+        *(pytest.param(number, OBJECTS, marks=pytest.mark.slow) for number in (2, 3)),
         (3, ["people"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else f"format {value}",
