@@ -141,7 +141,7 @@ def test_a_covered_lens_is_not_blamed_on_the_frame_rate(watch, tmp_path):
 @pytest.mark.needs("ffmpeg")
 def test_a_recording_without_a_frame_rate_asks_for_it(watch, passing, tmp_path):
     bare = tmp_path / "a.h265"
-    codec = ["-c:v", "libx265", "-x265-params", "vui-timing-info=0:log-level=0"]
+    codec = ["-c:v", "libx265", "-crf", "18", "-x265-params", "vui-timing-info=0:log-level=0"]
     subprocess.run(
         ["ffmpeg", "-v", "error", "-i", passing, "-vf", "fps=5", *codec, bare], check=True
     )
