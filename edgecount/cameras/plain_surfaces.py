@@ -58,9 +58,8 @@ def is_plain_surface(luma: Luma, rows: Levels, contrast: float) -> bool:
 def _specked_share(luma: Luma) -> float:
     """The share of the view's parts that hold a small, sharp spot."""
     height, width, _ = luma.pixels.shape
-    channel = luma.weights.index(max(luma.weights))
     tops = np.linspace(MARGIN * height, (1 - MARGIN) * height - 2, _MOST_SPECK_ROWS).astype(int)
-    inside = luma.pixels[:, int(MARGIN * width) : int((1 - MARGIN) * width), channel]
+    inside = luma.main_channel[:, int(MARGIN * width) : int((1 - MARGIN) * width)]
     upper, lower = (inside[rows] * np.float32(sum(luma.weights)) for rows in (tops, tops + 1))
     both = np.minimum(upper, lower)
     squares = np.minimum(both[:, 1:], both[:, :-1])

@@ -53,8 +53,7 @@ def _measures(frame: Frame) -> _Measures:
         return None
     count = _BANDS * _ROWS_PER_BAND
     rows = (2 * np.arange(count) + 1) * len(luma.pixels) // (2 * count)
-    channel = luma.weights.index(max(luma.weights))
-    bands = luma.pixels[rows, :, channel].reshape(_BANDS, -1)
+    bands = luma.main_channel[rows].reshape(_BANDS, -1)
     left, right = bands[:, :-1], bands[:, 1:]
     steps = np.maximum(left, right) - np.minimum(left, right)
     return np.array([each.sum(axis=1, dtype=np.uint32) for each in (bands, steps)], np.float64)

@@ -40,6 +40,11 @@ class Luma:
     """A pixel's level is its channels, weighted, plus this."""
     hdr: Hdr | None = None
 
+    @property
+    def main_channel(self) -> NDArray[Any]:
+        """(height, width): a view of the one that weighs most."""
+        return self.pixels[..., self.weights.index(max(self.weights))]
+
     def strips(self) -> Levels:
         """(strips, samples): evenly spaced across the frame, within its margins."""
         height, width, _ = self.pixels.shape

@@ -150,9 +150,6 @@ class Result(Found):
         density = self.make_density() if self.make_density and needs_map else None
         return [self._part(region, density) for region in regions]
 
-    def points_in(self, region: Region) -> NDArray[np.float32]:
-        return self.require_points()[self._are_in(region)]
-
     def _are_in(self, region: Region) -> NDArray[np.bool_]:
         shares = self.require_points()[:, :2] / (self.width, self.height)
         return region.contains(*shares.clip(0, 1 - 1e-9).T)
