@@ -94,9 +94,11 @@ def decoding(clip: Path) -> Run:
 
 
 class WithoutNetwork:
-    """`watch`, whose network's answers are played back from a first run, as if a GPU gave them."""
+    """`watch`, whose network's answers are played back from a first run."""
 
-    def __init__(self, bundle: str, clip: Path) -> None:
+    def __init__(self, bundle: str, clip: Path, is_on_cpu: bool) -> None:
+        """For a CPU, the host also cuts out what has changed."""
+        self._is_on_cpu = is_on_cpu
         self._site = read_site(site_of(bundle, clip))
         self._answers = []
         self._first = self._run(self._recording)
@@ -117,6 +119,7 @@ class WithoutNetwork:
         watching = Watch(self._site)
         (backend,) = watching.backends.values()
         backend.run_batch = partial(answer, backend.run_batch)
+        backend.is_on_cpu = self._is_on_cpu
         stamped = []
         output = StreamOutput(lambda line: stamped.append((time.process_time(), line)), as_json)
         watching.run(lambda: False, output)
@@ -154,7 +157,11 @@ def print_rows(ms: dict[str, np.ndarray]) -> None:
             ms["watch"],
         ),
         "The same, against the YOLOX-Nano pipeline": (peer, ms["watch"]),
-        "`people` on such a frame: speed against `crowd` in eager PyTorch": (
+        "`watch people` beyond decoding: speed against `crowd` in eager PyTorch": (
+            ms["crowd, eager"],
+            beyond_decoding,
+        ),
+        "The same for `Counter.count`, which takes each frame on its own": (
             ms["crowd, eager"],
             ms["Counter.count"],
         ),
@@ -162,8 +169,12 @@ def print_rows(ms: dict[str, np.ndarray]) -> None:
             ms["watch, idle"] - ms["decoding, idle"],
             beyond_decoding,
         ),
-        "All of `watch`'s work but decoding and the network, against decoding": (
-            ms["watch without the network"] - ms["decoding"],
+        "All of `watch`'s work but decoding and the network, against decoding: for a GPU": (
+            ms["host, for a GPU"] - ms["decoding"],
+            ms["decoding"],
+        ),
+        "The same for a CPU, with cutting out what has changed": (
+            ms["host, for a CPU"] - ms["decoding"],
             ms["decoding"],
         ),
     }
@@ -208,7 +219,8 @@ def speed(
         crowd(pictures[0])
         measures |= {
             "decoding": partial(decoding, busy),
-            "watch without the network": WithoutNetwork(bundle, busy),
+            "host, for a GPU": WithoutNetwork(bundle, busy, is_on_cpu=False),
+            "host, for a CPU": WithoutNetwork(bundle, busy, is_on_cpu=True),
             "watch, idle": partial(watch, HERE, bundle, idle),
             "decoding, idle": partial(decoding, idle),
             "Counter.count": partial(counting, counter.count, pictures),

@@ -26,6 +26,8 @@ _CHANGE_LASTS_S = 0.5
 _UNEVEN_LIGHT = 0.7
 # Longer than the pauses of a camera that gives one new frame a second.
 _LONGEST_REPEAT_S = 1.2
+# A view that stays still for longer is followed only this often.
+_STILL_STEP_S = 0.29
 
 # The whole picture has moved if one shift explains the change in half of its blocks.
 _BLOCKS = 4
@@ -107,9 +109,10 @@ class MotionFinder:
             step_s = 0
         elif changed_cells(self._last, thumbnail).any():
             self._repeats_until = time + _LONGEST_REPEAT_S
-        elif time < self._repeats_until and frame_step_s <= LONGEST_STEP_S and not is_last:
-            return None
         else:
+            is_due = time >= self._repeats_until and step_s >= _STILL_STEP_S
+            if not (is_due or is_last or frame_step_s > LONGEST_STEP_S):
+                return None
             is_still = True
         # So that a slow change adds up.
         self._last = self._last if is_still else thumbnail

@@ -21,7 +21,7 @@ from edgecount.runtime.errors import EdgecountError, SourceError
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.25, 2.5
 _START_GRACE_S = 3.0
-_VIEW_CHECK_S = 0.5
+_GOOD_VIEW_CHECK_S, _BAD_VIEW_CHECK_S = 1.25, 0.5
 
 
 class Camera:
@@ -156,7 +156,8 @@ class Camera:
             # Counting checks each frame that it takes, but the camera's turn may be far off.
             if not self._view_problem:
                 checked = max(checked, self._last_good_view)
-            if frame.arrived - checked >= _VIEW_CHECK_S:
+            every_s = _BAD_VIEW_CHECK_S if self._view_problem else _GOOD_VIEW_CHECK_S
+            if frame.arrived - checked >= every_s:
                 checked = frame.arrived
                 self._view_problem = self.frame_problem(frame)
             self.frames += 1

@@ -17,11 +17,13 @@ from edgecount.cameras.thumbnails import Thumbnailer
 from edgecount.live.frame_cutter import FrameCutter
 from edgecount.live.site import CameraSettings
 from edgecount.live.tile_cache import TileCache, runs_all_tiles, thumbnails_of
+from edgecount.live.whole_count import WholeCount
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.changes import Thumbnail, shows_news
 from edgecount.runtime.counting import ScheduledPredictor
 from edgecount.runtime.errors import UsageError
 from edgecount.runtime.families.base import Overrides, Pass, Pipeline, Tensors, Tiles
+from edgecount.runtime.patches import Patches
 from edgecount.runtime.scheduler import Scheduler
 
 # Not quite a second, so that no rounding of the frames' times makes it more.
@@ -35,10 +37,14 @@ class Prepared:
     tiles: Tiles
     thumbnail: Thumbnail
     clock: float
+    """That of the oldest frame on which its count rests."""
     needed: NDArray[np.bool_]
     tile_thumbnails: NDArray[np.int16] | None
     submitted: "Future[Tensors] | None"
     """The first pass, if the scheduler has it already."""
+    whole: WholeCount | None = None
+    patches: Patches | None = None
+    """Where it differs from `whole`, unless that is this frame. Only these are `submitted`."""
     counted: dict[Pass, list[Zoned]] = field(default_factory=dict)
 
     def is_like(self, frame: Frame, thumbnail: Thumbnail) -> bool:
@@ -99,6 +105,7 @@ class CameraCounter:
         self._last: Prepared | None = None
         reuse = settings.reuse
         self._longest_repeat_s = min(math.inf if reuse is None else reuse, _LONGEST_REPEAT_S)
+        self._longest_patching_s = _LONGEST_REPEAT_S if reuse is None else reuse
         empty = plan.pipeline.empty_outputs
         self._caches = {one_pass: TileCache(empty, reuse or 0) for one_pass in self.passes}
 
@@ -117,22 +124,53 @@ class CameraCounter:
         alike = None if self._steadiness.needs_judging(frame) else last
         if not alike and (problem := self.camera.frame_problem(frame)):
             return problem
-        prepared = self._begin(frame, thumbnail, is_new, alike)
+        prepared = self._begin(frame, thumbnail, is_new, alike, last.whole if last else None)
         self._last = prepared
         return prepared
 
     def _begin(
-        self, frame: Frame, thumbnail: Thumbnail, is_new: bool, alike: Prepared | None
+        self,
+        frame: Frame,
+        thumbnail: Thumbnail,
+        is_new: bool,
+        alike: Prepared | None,
+        whole: WholeCount | None,
     ) -> Prepared:
         """`alike` is an earlier frame whose view is as good or as poor."""
         tiles, submitted = self._cutter.cut(frame, is_new)
         if alike and alike.tiles.resized_size == tiles.resized_size:
             tiles = replace(tiles, known_view=alike.tiles.view)
-        tile_thumbnails = thumbnails_of(tiles) if self.settings.reuse else None
         needed = self._zones.needed_tiles(tiles)
+        prepared = Prepared(tiles, thumbnail, frame.clock, needed, None, submitted)
+        if self.backend.is_on_cpu and self.pipeline.patching and len(tiles.origins) == 1:
+            return self._patched(prepared, whole) or self._whole(prepared)
+        tile_thumbnails = thumbnails_of(tiles) if self.settings.reuse else None
         if submitted is None and runs_all_tiles(needed, tile_thumbnails):
-            submitted = self._predictor.submit(self.passes[0], tiles.inputs)
-        return Prepared(tiles, thumbnail, frame.clock, needed, tile_thumbnails, submitted)
+            submitted = self._submit(tiles.inputs)
+        return replace(prepared, tile_thumbnails=tile_thumbnails, submitted=submitted)
+
+    def _patched(self, prepared: Prepared, whole: WholeCount | None) -> Prepared | None:
+        if whole is None or prepared.submitted:
+            return None
+        if not 0 <= prepared.clock - whole.clock < self._longest_patching_s:
+            return None
+        patches = whole.patches_for(prepared.tiles, prepared.thumbnail)
+        if patches is None:
+            return None
+        strip = patches.strip_of(prepared.tiles.inputs["tiles"][0])
+        submitted = self._submit({"tiles": strip[None]}) if patches.parts else None
+        return replace(
+            prepared, clock=whole.clock, submitted=submitted, whole=whole, patches=patches
+        )
+
+    def _whole(self, prepared: Prepared) -> Prepared:
+        tiles = prepared.tiles
+        submitted = prepared.submitted or self._submit(tiles.inputs)
+        whole = WholeCount(self.pipeline, tiles, prepared.thumbnail, prepared.clock, submitted)
+        return replace(prepared, submitted=submitted, whole=whole)
+
+    def _submit(self, inputs: Tensors) -> "Future[Tensors]":
+        return self._predictor.submit(self.passes[0], inputs)
 
     def count(self, prepared: Prepared, one_pass: Pass) -> list[Zoned]:
         if one_pass not in prepared.counted:
@@ -143,6 +181,8 @@ class CameraCounter:
         return prepared.counted[one_pass]
 
     def _outputs(self, prepared: Prepared, one_pass: Pass) -> Tensors:
+        if prepared.whole and prepared.patches:
+            return prepared.whole.outputs_with(prepared.patches, prepared.submitted)
         if prepared.submitted and one_pass is self.passes[0]:
             return prepared.submitted.result()
         run = partial(self._predictor.infer, one_pass)

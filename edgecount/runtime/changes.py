@@ -31,11 +31,27 @@ def shows_news(before: Thumbnail, after: Thumbnail) -> bool:
     largest = int(differences.max())
     if not _LEAST_NEWS <= largest < _MOST_NOISE:
         return largest >= _MOST_NOISE
-    # A large, faint object must not pass for noise.
-    noise = _NOISE_PEAK * float(np.minimum(differences, _LEAST_NEWS).mean())
+    noise = _noise(differences)
     if largest >= LEAST_CHANGE:
         return largest >= noise
     return int(np.count_nonzero(differences >= max(noise, _LEAST_NEWS))) > _CELLS_OF_A_BLOCK
+
+
+def places_of_news(before: Thumbnail, after: Thumbnail) -> NDArray[np.bool_]:
+    """The cells that have changed by more than noise, either much or with their neighbours."""
+    differences = _differences(before, after)
+    least = round(min(max(_noise(differences), _LEAST_NEWS), LEAST_CHANGE))
+    is_changed = differences >= least
+    changes = np.zeros(np.add(differences.shape, 2), np.uint16)
+    changes[1:-1, 1:-1] = differences * is_changed
+    in_rows = changes[:-2] + changes[1:-1] + changes[2:]
+    around = in_rows[:, :-2] + in_rows[:, 1:-1] + in_rows[:, 2:]
+    return is_changed & (around > _CELLS_OF_A_BLOCK * LEAST_CHANGE)
+
+
+def _noise(differences: Thumbnail) -> float:
+    """The largest change that it makes. A large, faint object must not pass for it."""
+    return _NOISE_PEAK * float(np.minimum(differences, _LEAST_NEWS).mean())
 
 
 def _differences(before: Thumbnail, after: Thumbnail) -> Thumbnail:

@@ -23,6 +23,8 @@ class Backend(ABC):
     """How many threads may be in `run_batch` at once, so that their work overlaps."""
     gains_by_batching = False
     """Whether rows take less time together than one after another."""
+    is_on_cpu = False
+    """If so, a pixel costs the network far more than it costs the host to leave it out."""
     shortcuts = Shortcuts()
     """Those of its graph, whose tiling a `Predictor` takes over."""
 

@@ -71,6 +71,7 @@ class OnnxRuntimeBackend(Backend):
         self.device = probe_cuda() if cuda else probe_cpu()
         self.precision = precision
         self.max_batch = max_batch
+        self.is_on_cpu = not cuda
         self.gains_by_batching = cuda or workers > 1
         onnxruntime = _library("cpu")
         if cuda:

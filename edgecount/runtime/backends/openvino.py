@@ -27,8 +27,8 @@ _SETTINGS = {
     # Decoders, and other processes, need the same cores.
     "ENABLE_CPU_PINNING": "NO",
     "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
-    # The kernels for about 14 sizes of a student's tiles. Each size takes 5 MB.
-    "CPU_RUNTIME_CACHE_CAPACITY": "512",
+    # The kernels for about 35 sizes of a student's tiles and strips. Each takes up to 5 MB.
+    "CPU_RUNTIME_CACHE_CAPACITY": "1280",
 }
 
 
@@ -74,6 +74,7 @@ class OpenVinoRunner(Backend):
     """Runs a compiled model that takes one row at a time. A batch's rows run side by side."""
 
     name = NAME
+    is_on_cpu = True
 
     def __init__(self, model: Any, outputs: list[str], precision: str, max_batch: int) -> None:
         """Compiling gives an output several names, so the caller tells which are wanted."""

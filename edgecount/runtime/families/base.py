@@ -37,6 +37,17 @@ class Lengths(NamedTuple):
     most: int
 
 
+class Patching(NamedTuple):
+    """How parts of a tile may be run on their own. Lengths are pixels."""
+
+    cell: int
+    """The side of what one value of the outputs' maps covers."""
+    context_px: int
+    """How much the network must see around a part."""
+    widest: int
+    padding_grey: int
+
+
 @dataclass(frozen=True)
 class Tiles:
     """A picture cut up for a graph. Sizes are (width, height) in pixels."""
@@ -120,6 +131,11 @@ class Pipeline(
     def reach(self) -> int:
         """Where tiles may have any size: no output depends on a pixel that is further away."""
         return 0
+
+    @property
+    def patching(self) -> Patching | None:
+        """None unless a part of a tile counts as well as the whole. It needs `sightings`."""
+        return None
 
     @property
     def sums_density(self) -> bool:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from edgecount.runtime.families.base import (
     Overrides,
+    Patching,
     Run,
     Settings,
     Tensors,
@@ -21,7 +22,13 @@ from edgecount.runtime.families.base import (
     count_differences,
 )
 from edgecount.runtime.families.sizing import LEAST_SCORE, Ladder, Sightings
-from edgecount.runtime.families.student import CELL, MAP_AXES, StudentPipeline, relative_l2
+from edgecount.runtime.families.student import (
+    CELL,
+    MAP_AXES,
+    PADDING_GREY,
+    StudentPipeline,
+    relative_l2,
+)
 from edgecount.runtime.families.thresholds import checked_threshold, with_thresholds
 from edgecount.runtime.peaks import Map, object_peaks, summits, with_packed_squares
 from edgecount.runtime.poor_views import ViewLimits
@@ -33,6 +40,8 @@ USUAL_THRESHOLD = 0.4
 _SOFTNESS = 0.15
 # A peak above this may still be an object that is partly hidden.
 _FAINT = 0.1
+# With this much around it, an object is found as in the whole picture.
+_CONTEXT_PX = 24
 
 
 class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-objects"):
@@ -72,6 +81,10 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
     @property
     def sums_density(self) -> bool:
         return False
+
+    @property
+    def patching(self) -> Patching:
+        return Patching(CELL, _CONTEXT_PX, self.tile, PADDING_GREY)
 
     def adjusted(self, overrides: Overrides) -> "ObjectsPipeline":
         threshold = checked_threshold(overrides.threshold, self.threshold)
