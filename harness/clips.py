@@ -35,6 +35,11 @@ def write_clip(path, pictures, fps=10, quality=18, codec="libx264", **options):
     return path
 
 
+def moving_clip(path, size, fps, seed=0):
+    scene = generated_scene(size, seed)
+    return write_clip(path, [ImageChops.offset(scene, 2 * n, 0) for n in range(4 * fps)], fps, 26)
+
+
 def ffmpeg(*arguments):
     """The last argument is the file to write, and is returned."""
     subprocess.run(["ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True)

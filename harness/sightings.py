@@ -6,6 +6,7 @@ from PIL import Image
 from edgecount.analytics.following import Following, Moment
 from edgecount.analytics.settings import Line, Mask, Zone
 from edgecount.analytics.sightings import Sightings
+from edgecount.runtime.results import in_words
 from harness.walkers import DOOR
 
 SIZE = (1280, 720)
@@ -77,4 +78,4 @@ class Follower:
 
     @property
     def mark(self):
-        return self.followed.lines.why_incomplete
+        return in_words(self.followed.lines.why_incomplete)

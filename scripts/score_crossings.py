@@ -21,7 +21,7 @@ from edgecount.live.outputs.base import Output, View
 from edgecount.live.readings import Reading
 from edgecount.live.site_file import read_site
 from edgecount.live.watch import Watch
-from edgecount.runtime.results import cause_of
+from edgecount.runtime.results import cause_of, in_words
 from harness.clips import write_site
 from harness.walkers import DOOR, LEVEL
 
@@ -112,8 +112,8 @@ def totals_of(readings: list[Reading], since_s: float = 0) -> InOut:
 
 def marks_of(readings: list[Reading]) -> str:
     last = readings[-1]
-    marks = last.why_incomplete or last.problem or ""
-    return f" (marked: {'; '.join(map(cause_of, marks.split('; ')))})" if marks else ""
+    marks = in_words(map(cause_of, last.why_incomplete)) or last.problem
+    return f" (marked: {marks})" if marks else ""
 
 
 def print_row(folder: Path, runs: list[tuple[str | Path, Clip]], rate: float) -> None:

@@ -13,7 +13,6 @@ import numpy as np
 
 from edgecount.analytics.arrays import Floats
 from edgecount.analytics.motion import LONGEST_STEP_S
-from edgecount.analytics.sightings import lie_in
 from edgecount.analytics.tracker import Tracks
 from edgecount.runtime.polygons import Region
 
@@ -133,7 +132,7 @@ class Dwell:
         # Where each was a moment ago, is now, and will be.
         places = np.concatenate([tracks.places[rows] + sign * ways for sign in (-1, 0, 1)])
         is_in_frame = ((places >= 0) & (places <= tracks.frame_size)).all(axis=1)
-        inside = (lie_in(self._region, places, tracks.frame_size) & is_in_frame).reshape(3, -1)
+        inside = (self._region.holds(places / tracks.frame_size) & is_in_frame).reshape(3, -1)
         identities = tracks.identities[rows]
         self._seen_outside.intersection_update(tracks.identities.tolist())
         self._seen_outside.update(identities[~inside[1]].tolist())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from edgecount.analytics.crossings import Crossing
 from edgecount.analytics.dwell import Dwell
 from edgecount.analytics.geometry import LineGeometry
+from edgecount.analytics.lasting import LastingDoubts
 from edgecount.analytics.lines import LineCounter
 from edgecount.analytics.motion import LONGEST_STEP_S, Motion, MotionFinder
 from edgecount.analytics.settings import Line, Mask, Zone
@@ -35,6 +36,7 @@ class FollowedClass:
         self.tracker = Tracker()
         self.tracks: Tracks | None = None
         """After the last frame that showed something new."""
+        self.lasting_doubts = LastingDoubts()
         self.lines = lines
         self.dwells = dwells
 

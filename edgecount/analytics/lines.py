@@ -8,7 +8,6 @@ from edgecount.analytics.geometry import LineGeometry
 from edgecount.analytics.misses import BEGAN_ANEW, TOO_FEW_FRAMES, MissCheck
 from edgecount.analytics.motion import Motion
 from edgecount.analytics.tracker import Tracks
-from edgecount.runtime.results import in_words
 
 OUTAGE = "the camera was unavailable for a while: mend what the log names as the cause"
 PANNING = "the whole picture keeps moving one way: fix the camera, with still surroundings in view"
@@ -35,9 +34,9 @@ class LineCounter:
         self._causes: list[str] = []
 
     @property
-    def why_incomplete(self) -> str | None:
+    def why_incomplete(self) -> tuple[str, ...]:
         """Why crossings may have been missed lately: each cause, a colon and its remedy."""
-        return in_words(self._marked_until)
+        return tuple(self._marked_until)
 
     def update(
         self, tracks: Tracks, motion: Motion, geometry: LineGeometry, follows_outage: bool

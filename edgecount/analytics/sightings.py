@@ -41,12 +41,7 @@ class Sightings:
             rows = np.concatenate([rows, result.faint])
         is_counted = np.arange(len(rows)) < len(points)
         if region:
-            is_inside = lie_in(region, rows[:, :2], frame_size)
+            is_inside = region.holds(rows[:, :2] / frame_size)
             rows = rows[is_inside]
             is_counted = is_counted[is_inside]
         return cls(rows[:, :2], rows[:, 2], rows[:, 3], is_counted, frame_size)
-
-
-def lie_in(region: Region, places: Floats, frame_size: tuple[int, int]) -> Flags:
-    """`places` is (places, 2), in pixels."""
-    return region.contains(*(places / frame_size).clip(0, 1 - 1e-9).T)

@@ -15,14 +15,14 @@ from edgecount.analytics.motion import Motion
 from edgecount.analytics.pairing import cheapest_first, near_pairs
 from edgecount.analytics.sightings import Sightings
 
-_PATIENCE_S = 1.5
+PATIENCE_S = 1.5
 """For how long a track goes on without a sighting."""
 # What has hardly been seen is more likely noise, and must not capture others for long.
 _NEW_PATIENCE_S = 0.6
 # Any background has faint peaks, on which a track that has lost its object could stay for ever.
 _FAINT_PATIENCE_S = 3.0
 # A stream's timestamps may go on smoothly over an outage.
-_LONGEST_SILENCE_S = 2 * _PATIENCE_S
+_LONGEST_SILENCE_S = 2 * PATIENCE_S
 
 # A track is firm once its scores, each times its seconds, sum to this.
 _FIRM_EVIDENCE = 0.18
@@ -183,7 +183,7 @@ class Tracker:
 
         tracks = self._tracks
         is_firm = tracks["evidence"] >= _FIRM_EVIDENCE
-        self._is_kept = tracks["unseen_s"] <= np.where(is_firm, _PATIENCE_S, _NEW_PATIENCE_S)
+        self._is_kept = tracks["unseen_s"] <= np.where(is_firm, PATIENCE_S, _NEW_PATIENCE_S)
         # Whoever comes in at the edge is not the one who has just left there.
         has_left = ((tracks["expected"] < 0) | (tracks["expected"] > frame_size)).any(axis=1)
         self._is_kept &= ~has_left | (tracks["unseen_s"] == 0)
@@ -212,7 +212,7 @@ class Tracker:
         step_s = time - self._time
         goes_on = (
             frame_size == self._frame_size
-            and 0 <= motion.frame_step_s <= _PATIENCE_S
+            and 0 <= motion.frame_step_s <= PATIENCE_S
             and clock - self._clock <= _LONGEST_SILENCE_S
         )
         self._frame_size = frame_size

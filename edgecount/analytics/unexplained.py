@@ -12,7 +12,6 @@ from edgecount.analytics.alignment import Grey
 from edgecount.analytics.arrays import Flags, Floats, Integers
 from edgecount.analytics.crossings import Crossing
 from edgecount.analytics.geometry import LineGeometry
-from edgecount.analytics.sightings import lie_in
 from edgecount.analytics.tracker import Tracks
 from edgecount.runtime.polygons import Region
 
@@ -60,7 +59,7 @@ class UnexplainedMovement:
         self._inward = geometry.inward[self._line_of]
         along = np.concatenate([np.arange(count) + 0.5 for count in counts]) * _PIECE * cell
         self._middles = geometry.starts[self._line_of] + along[:, None] * forward
-        self._is_watched = lie_in(unmasked, self._middles, geometry.frame_size)
+        self._is_watched = unmasked.holds(self._middles / geometry.frame_size)
 
         beside = (np.arange(_PIECE) - _PIECE // 2)[:, None, None]
         across = np.arange(-_DEPTH - _LONGEST_MOVE, _DEPTH + _LONGEST_MOVE + 1)[:, None]

@@ -71,8 +71,8 @@ class Reading:
     """By zone: the recent mean stay in seconds, or None if no stay has ended lately."""
     is_turned: bool = False
     """Whether the camera no longer shows the view that its lines, zones and masks were drawn on."""
-    why_incomplete: str | None = None
-    """Why crossings may have been missed lately."""
+    why_incomplete: tuple[str, ...] = ()
+    """Why crossings may have been missed lately, in the form of `doubts`."""
     spaces: tuple[SpaceReading, ...] = ()
     """Those that have a door on this camera."""
     events: tuple[Event, ...] = ()
@@ -103,8 +103,7 @@ class Reading:
         doubts = [MAY_BE_LOW] if self.may_be_low else []
         doubts += self.doubts
         if self.why_incomplete:
-            causes = (each for each in self.why_incomplete.split("; ") if each not in self.doubts)
-            others = in_words(causes)
+            others = in_words(each for each in self.why_incomplete if each not in self.doubts)
             doubts.append("the lines' totals are incomplete" + (f": {others}" if others else ""))
         for space in self.spaces:
             if space.doubt:

@@ -115,10 +115,12 @@ class Reporter:
             self._outage.ended = frame.arrived
         result = zoned.result
         is_live = frame.position is None
-        doubts = (*result.doubts, *self._doubts_of_view(frame, prepared))
+        doubts_of_view = self._doubts_of_view(frame, prepared)
+        doubts = (*result.doubts, *doubts_of_view)
         self._states[result.class_name].update(zoned, frame.clock, is_doubtful=bool(doubts))
+        followed = self._following.classes[result.class_name] if self._following else None
         crossings = []
-        if self._following and zoned.followed:
+        if self._following and followed and zoned.followed:
             moment = Moment(
                 prepared.thumbnail,
                 frame.own_time,
@@ -127,9 +129,9 @@ class Reporter:
                 frame.is_last,
                 follows_outage=frame.arrived == self._outage.ended,
             )
-            causes = (*doubts, _TOO_CROWDED) if result.may_be_low else doubts
+            causes = [*followed.lasting_doubts.among(result.doubts, frame.clock), *doubts_of_view]
+            causes += [_TOO_CROWDED] if result.may_be_low else []
             crossings = self._following.update(result.class_name, zoned.followed, moment, causes)
-        followed = self._following.classes[result.class_name] if self._following else None
         for crossing in crossings:
             self._add_crossing(result.class_name, crossing, frame.position)
         reading = self._reading(
@@ -238,11 +240,11 @@ class Reporter:
         }
         return tuple(doubt for doubt, is_present in faults.items() if is_present)
 
-    def _why_incomplete(self, followed: FollowedClass | None, is_live: bool) -> str | None:
+    def _why_incomplete(self, followed: FollowedClass | None, is_live: bool) -> tuple[str, ...]:
         if not (followed and followed.lines):
-            return None
+            return ()
         if is_live and self._ledger and self._ledger.fault:
-            return "their file cannot be written: check the disk"
+            return ("their file cannot be written: check the disk",)
         return followed.lines.why_incomplete
 
     def _check_clock(self, unix_time: float, monotonic: float) -> str | None:

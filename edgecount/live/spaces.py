@@ -20,6 +20,7 @@ from edgecount.live.ledger import Ledger
 from edgecount.live.readings import Reading, SpaceReading
 from edgecount.live.site import Site, SpaceSettings
 from edgecount.runtime.errors import SiteError, UsageError
+from edgecount.runtime.results import in_words
 
 # While nothing changes, its outputs hear of a space no more often, however many cameras it has.
 _REPEAT_S = 1.0
@@ -261,5 +262,6 @@ def _doubt_of(reading: Reading) -> str | None:
     if reading.problem:
         return f"the camera '{reading.camera}' is unavailable: {reading.problem}"
     if reading.why_incomplete:
-        return f"the totals of '{reading.camera}' are incomplete: {reading.why_incomplete}"
+        causes = in_words(reading.why_incomplete)
+        return f"the totals of '{reading.camera}' are incomplete: {causes}"
     return None

@@ -41,6 +41,10 @@ class Region:
             inside &= ~_contains(hole, x, y)
         return inside
 
+    def holds(self, places: NDArray[Any]) -> NDArray[np.bool_]:
+        """`places` is (places, 2): x and y from 0 to 1. One beyond an edge counts as on it."""
+        return self.contains(*places.clip(0, 1 - 1e-6).T)
+
     def mask(self, width: int, height: int) -> NDArray[np.bool_]:
         """(height, width)."""
         if (mask := self._masks.get((width, height))) is None:

@@ -150,17 +150,13 @@ class Result(Found):
         density = self.make_density() if self.make_density and needs_map else None
         return [self._part(region, density) for region in regions]
 
-    def _are_in(self, region: Region) -> NDArray[np.bool_]:
-        shares = self.require_points()[:, :2] / (self.width, self.height)
-        return region.contains(*shares.clip(0, 1 - 1e-9).T)
-
     def _part(self: _Self, region: Region, density: Map | None) -> _Self:
         size = (self.width, self.height)
         count = self.count
         points = self.points
         sizes = self.sizes
         if points is not None:
-            inside = self._are_in(region)
+            inside = region.holds(points[:, :2] / size)
             points = points[inside]
             sizes = None if sizes is None else sizes[inside]
             count = len(points)

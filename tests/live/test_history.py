@@ -51,7 +51,7 @@ def test_means_go_by_time_and_an_outage_is_a_gap(tmp_path):
     ]
     readings += [(46, counted(4, 9)), (75, counted(8, 12)), (80, gone), (130, gone)]
     record(path := tmp_path / "a.db", *readings)
-    record(path, (200, counted(0, 13) | {"why_incomplete": "a restart"}))
+    record(path, (200, counted(0, 13) | {"why_incomplete": ("a restart",)}))
     rows = {
         kind: [row for row in table(path) if row["kind"] == kind]
         for kind in ("count", "zone", "in")

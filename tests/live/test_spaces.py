@@ -93,7 +93,7 @@ def test_a_doubtful_door_keeps_an_alert_on_until_the_number_is_known(tmp_path, q
         assert latest.doubt == "the camera 'back' is unavailable: no frames"
         assert shop.space.correct(0) and shop.read().alerts == {"full": False}
         assert shop.space.correct(9)
-        shop.read("back", why_incomplete="too slow")
+        shop.read("back", why_incomplete=("too slow",))
         assert shop.ledger.wait_until_stored()
         latest = shop.read()
         assert "too slow" in latest.doubt and latest.occupancy.may_have_missed

@@ -102,4 +102,4 @@ def _causes_in(reading: Reading) -> list[str]:
     if reading.problem:
         return [reading.problem]
     # It holds the doubts about the view too.
-    return reading.why_incomplete.split("; ") if reading.why_incomplete else []
+    return list(reading.why_incomplete)

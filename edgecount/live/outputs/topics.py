@@ -42,7 +42,7 @@ class Topics:
         """Home Assistant takes "None" for no value."""
         if reading.is_recording:
             # Home Assistant would add a recording's crossings to those of the door, for good.
-            reading = replace(reading, lines={}, why_incomplete=None)
+            reading = replace(reading, lines={}, why_incomplete=())
         base = self._base(reading.camera, reading.class_name)
         yield f"{base}/state", json.dumps(reading.as_line())
         # The mark goes before the count, so that an automation on the count sees it.

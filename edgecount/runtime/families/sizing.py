@@ -51,7 +51,7 @@ class Sightings(NamedTuple):
         return together._replace(scores=together.scores / len(looks))
 
     def within(self, region: Region) -> "Sightings":
-        inside = region.contains(*self.places.clip(0, 1 - 1e-6).T)
+        inside = region.holds(self.places)
         return Sightings(*(field[inside] for field in self))
 
     @property
