@@ -13,7 +13,6 @@ _AROUND = np.array(list(np.ndindex(3, 3))) - 1
 _BESIDE = np.array([[-1, 0, 1]])
 # An object is the highest peak this far around, as a share of its size.
 _OWN_REACH = 0.4
-_WINDOW_STEPS = np.linspace(-1, 1, 7)
 # In a square of this many cells a side that holds more objects than this, their peaks merge.
 _SQUARE, _PACKED = 16, 6
 _LEAST_PACKED_PEAK = 0.05
@@ -57,18 +56,21 @@ def highest_peaks(density: Map, most: int) -> NDArray[np.float32]:
 
 
 def object_peaks(scores: Map, log_sizes: Map, least: float, cell: float) -> NDArray[np.intp]:
-    """The flat indices of the cells above `least` that are the highest within their object.
+    """The flat indices of the peaks above `least` that lie on no higher peak's object.
 
     Sizes are in pixels, of which a cell has `cell` a side. Only the cells above `least` cost time.
     """
     places = np.flatnonzero(scores > least)
-    places = places[_are_highest(scores, places, _BESIDE)]
-    reaches = np.exp(log_sizes.flat[places]) * (_OWN_REACH / cell)
-    is_large = reaches >= 1.5
-    steps = np.rint(reaches[is_large, None] * _WINDOW_STEPS).astype(np.intp)
-    is_kept = ~is_large
-    is_kept[is_large] = _are_highest(scores, places[is_large], steps)
-    return places[is_kept]
+    places = places[_are_peaks(scores, places)]
+    lowest_first = places[np.argsort(-scores.flat[places], kind="stable")[::-1]]
+    reaches = np.rint(np.exp(log_sizes.flat[lowest_first]) * (_OWN_REACH / cell))
+    reaches = np.fmin(reaches, max(scores.shape)).astype(np.intp)
+    ranks = np.arange(len(places))
+    objects = np.column_stack([ranks, *np.divmod(lowest_first, scores.shape[1]), reaches])
+    highest_ranks = np.zeros(scores.shape, np.int32)
+    for rank, y, x, reach in objects[reaches > 1].tolist():
+        highest_ranks[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1] = rank
+    return np.sort(lowest_first[highest_ranks.flat[lowest_first] <= ranks])
 
 
 def with_packed_squares(peaks: NDArray[np.intp], scores: Map, density: Map) -> NDArray[np.intp]:
@@ -90,7 +92,7 @@ def with_packed_squares(peaks: NDArray[np.intp], scores: Map, density: Map) -> N
     places = np.where(is_inside, rows * width + columns, 0)
     merits = np.where(is_inside, scores.flat[places], -1)
     likely = merits > _LEAST_PACKED_PEAK
-    merits[likely] += _are_highest(scores, places[likely], _BESIDE)
+    merits[likely] += _are_peaks(scores, places[likely])
     best_first = np.take_along_axis(places, np.argsort(-merits, axis=1, kind="stable"), axis=1)
     packed = best_first[np.arange(_SQUARE**2) < np.rint(sums[is_packed])[:, None]]
     return np.union1d(peaks[is_apart], packed)
@@ -108,15 +110,13 @@ def summits(scores: Map, peaks: NDArray[np.intp]) -> NDArray[np.float64]:
     return np.concatenate([columns, rows], axis=1) + 0.5 + shifts
 
 
-def _are_highest(
-    scores: Map, places: NDArray[np.intp], steps: NDArray[np.intp]
-) -> NDArray[np.bool_]:
-    """Among the cells at `steps` (1 or places, steps) along both axes. Of equals, the first is."""
+def _are_peaks(scores: Map, places: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Whether each is the highest of its 3 x 3 cells. Of equals, the first is."""
     height, width = scores.shape
     rows, columns = np.divmod(places, width)
-    rows = _within(rows[:, None] + steps, height)
-    columns = _within(columns[:, None] + steps, width)
-    window = (rows[:, :, None] * width + columns[:, None]).reshape(-1, steps.shape[1] ** 2)
+    rows = _within(rows[:, None] + _BESIDE, height)
+    columns = _within(columns[:, None] + _BESIDE, width)
+    window = (rows[:, :, None] * width + columns[:, None]).reshape(-1, 9)
     highest = scores.ravel()[window].argmax(axis=1)
     return np.asarray(window[np.arange(len(places)), highest] == places)
 

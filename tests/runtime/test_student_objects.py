@@ -10,6 +10,7 @@ from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import ParityError, UsageError
 from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.families.student_objects import ObjectsPipeline
+from edgecount.runtime.peaks import object_peaks
 from edgecount.runtime.results import Result
 from tests.support import assert_close
 
@@ -57,6 +58,15 @@ def test_objects_come_back_in_the_pictures_pixels_with_the_surest_first(scale):
 @pytest.mark.parametrize(("size", "count"), [(10, 2), (60, 1)])
 def test_two_peaks_on_one_large_object_are_one(size, count):
     assert decoded((50, 50, 0.9, size), (66, 50, 0.8, size)).count == count
+
+
+def test_a_near_head_holds_one_point_however_sharp_its_peaks_are():
+    log_sizes = np.full((64, 64), np.log(150), np.float32)
+    for row, column in np.ndindex(29, 29):
+        scores = np.zeros((64, 64), np.float32)
+        scores[18 + row, 18 + column] = 0.6
+        scores[32, 32] = 0.9
+        assert object_peaks(scores, log_sizes, 0.4, 4).tolist() == [32 * 64 + 32]
 
 
 @pytest.mark.parametrize("pipeline", [PIPELINE, StudentPipeline()])
