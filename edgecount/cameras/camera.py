@@ -21,7 +21,7 @@ from edgecount.runtime.errors import EdgecountError, SourceError
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.25, 2.5
 _START_GRACE_S = 3.0
-_GOOD_VIEW_CHECK_S, _BAD_VIEW_CHECK_S = 1.25, 0.5
+_GOOD_VIEW_CHECK_S, _BAD_VIEW_CHECK_S = 1.0, 0.5
 
 
 class Camera:

@@ -15,7 +15,7 @@ from edgecount.cameras.strips import luma_in_place
 _BANDS, _ROWS_PER_BAND = 4, 6
 _MOST_CHANGE = 0.05
 # Less than the time after which a live camera's own thread would check the view.
-_LONGEST_S = 0.99
+_LONGEST_S = 0.89
 
 _Measures = NDArray[np.float64] | None
 

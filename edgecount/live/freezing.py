@@ -11,6 +11,8 @@ FROZEN = "the picture has frozen: restart the camera, or the recorder that relay
 _FROZEN_AFTER_S = 300.0
 # A frozen picture that is encoded again decodes in several ways, which recur with each key frame.
 _MOST_PICTURES = 1024
+# A recorder may go on writing its clock, in this share of the rows at the top or the bottom.
+_CAPTION_SHARE = 0.15
 
 
 class FreezeCheck:
@@ -21,7 +23,8 @@ class FreezeCheck:
 
     def is_frozen(self, thumbnail: Thumbnail, clock: float) -> bool:
         """Whether for long there has been no picture but exact copies of earlier ones."""
-        checksum = zlib.crc32(thumbnail.tobytes())
+        caption = round(_CAPTION_SHARE * len(thumbnail))
+        checksum = zlib.crc32(thumbnail[caption : len(thumbnail) - caption].tobytes())
         if checksum not in self._seen:
             self._seen[checksum] = None
             self._last_new = clock

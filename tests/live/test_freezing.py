@@ -5,6 +5,7 @@ import json
 import av
 import numpy as np
 import pytest
+from PIL import ImageDraw
 
 from edgecount.cameras.frames import Frame
 from edgecount.cameras.thumbnails import Thumbnailer
@@ -35,6 +36,17 @@ def test_five_minutes_without_a_new_picture_are_a_freeze(seeds, expected):
     check = FreezeCheck()
     thumbnails = [Thumbnailer().of(Frame(take(seed))) for seed in seeds]
     assert [n for n, each in enumerate(thumbnails) if check.is_frozen(each, 60 * n)] == expected
+
+
+def test_a_recorders_running_clock_does_not_hide_a_freeze():
+    check = FreezeCheck()
+    marks = []
+    for minute in range(7):
+        picture = take(0).to_image()
+        ImageDraw.Draw(picture).text((10, 6), f"12:0{minute}:00", "white", font_size=12)
+        thumbnail = Thumbnailer().of(Frame(av.VideoFrame.from_image(picture)))
+        marks.append(check.is_frozen(thumbnail, 60 * minute))
+    assert marks == [False] * 5 + [True] * 2
 
 
 def test_the_readings_say_so(mjpeg, people, tmp_path, no_greeting, monkeypatch):

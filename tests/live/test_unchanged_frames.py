@@ -82,7 +82,7 @@ def judged(pictures, pixel_format="yuv420p"):
 @pytest.mark.parametrize("pixel_format", ["yuv420p", "yuv420p10le", "uyvy422", "bgr24"])
 def test_a_steady_view_is_judged_less_often_but_any_fault_at_once(pixel_format):
     good = [noisy(picture, 2, index) for index, picture in enumerate(MOVING[:6] * 2)]
-    assert judged(good, pixel_format) == [0, 10]
+    assert judged(good, pixel_format) == [0, 9]
     half_covered = good[1] * (np.arange(SCENE.height) < SCENE.height // 2)[:, None, None]
     blurred = noisy(SCENE.filter(ImageFilter.GaussianBlur(1)), 2, 0)
     for poor in (half_covered, blurred, noisy(SCENE, 5, 0), good[1] // 2, good[1] // 2 + 128):
