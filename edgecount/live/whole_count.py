@@ -34,6 +34,8 @@ class WholeCount:
         changed = places_of_news(self.thumbnail, thumbnail)
         if changed.mean() > _MOST_CHANGED:
             return None
+        # Before Python 3.12, a wait in a cached property would hold up every other camera's too.
+        awaited(self.submitted)
         boxes = changed_boxes(changed, self._objects, tiles.resized_size, patching)
         _, height, width, _ = tiles.inputs["tiles"].shape
         return Patches.around(boxes, (width, height), patching)
@@ -45,4 +47,4 @@ class WholeCount:
 
     @cached_property
     def _objects(self) -> Sightings:
-        return self.pipeline.sightings(self.tiles, awaited(self.submitted))
+        return self.pipeline.sightings(self.tiles, self.submitted.result())

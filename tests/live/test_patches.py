@@ -1,5 +1,9 @@
 """On a CPU, only what has changed in a camera's frame is counted anew."""
 
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
 import av
 import numpy as np
 import pytest
@@ -134,3 +138,17 @@ def test_nothing_is_patched_onto_a_count_that_failed(scheduler, monkeypatch):
         counted(counter, view_with_walker(1), 1)
     points, was_whole = counted(counter, view_with_walker(2), 2)
     assert was_whole and len(points) == 4
+
+
+def test_a_camera_that_waits_for_its_whole_count_holds_up_no_other(scheduler):
+    video = av.VideoFrame.from_image(view_with_walker(0)).reformat(format="yuv420p")
+    whole = counter_on(scheduler).prepare(Frame(video, position=0)).whole
+    outputs = whole.submitted.result()
+    slow = replace(whole, submitted=Future())
+    with ThreadPoolExecutor(2) as cameras:
+        try:
+            cameras.submit(slow.patches_for, whole.tiles, whole.thumbnail)
+            time.sleep(0.2)
+            assert cameras.submit(whole.patches_for, whole.tiles, whole.thumbnail).result(10)
+        finally:
+            slow.submitted.set_result(outputs)
