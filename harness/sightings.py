@@ -69,9 +69,9 @@ class Follower:
         self.crossings = []
         """Each with its time."""
 
-    def see(self, sightings, thumbnail, time, is_last=False, doubts=()):
+    def see(self, sightings, thumbnail, time, is_last=False, doubts=(), of_count=()):
         moment = Moment(thumbnail, time, time, self._is_live, is_last)
-        for crossing in self._following.update("people", sightings, moment, doubts):
+        for crossing in self._following.update("people", sightings, moment, doubts, of_count):
             self.totals[crossing.line][crossing.direction == "out"] += 1
             self.crossings.append((time - crossing.seconds_ago, crossing))
         return self.followed.tracks

@@ -1,6 +1,6 @@
 """All that one camera's tracks are used for: its lines, and the dwell in its zones."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from edgecount.analytics.crossings import Crossing
@@ -68,15 +68,20 @@ class Following:
         self._geometry: LineGeometry | None = None
 
     def update(
-        self, class_name: str, sightings: Sightings, moment: Moment, doubts: Iterable[str] = ()
+        self,
+        class_name: str,
+        sightings: Sightings,
+        moment: Moment,
+        doubts: Iterable[str] = (),
+        doubts_of_count: Collection[str] = (),
     ) -> list[Crossing]:
-        """The new crossings. `doubts` are about the sightings, so they hold for the totals too."""
+        """The new crossings. `doubts` hold for the totals too; those of the count may pass."""
         if class_name not in self._waiting:
             self._waiting = set(self.classes)
             self._motion = self._finder.update(moment.thumbnail, moment.time, moment.is_last)
         self._waiting.remove(class_name)
         followed = self.classes[class_name]
-        causes = list(doubts)
+        causes = [*followed.lasting_doubts.among(doubts_of_count, moment.clock), *doubts]
         crossings = []
         if motion := self._motion:
             tracks = followed.tracker.update(sightings, motion, moment.time, moment.clock)
@@ -88,6 +93,7 @@ class Following:
                 geometry = self._laid_out(sightings, moment)
                 crossings = followed.lines.update(tracks, motion, geometry, moment.follows_outage)
                 self._unexplained.note(crossings)
+                causes += followed.lasting_doubts.not_outlasted(tracks, geometry, moment.clock)
                 # With a known cause for lost tracks, the model is not to blame.
                 if not (self._waiting or causes or (tracks.step_s or 0) > LONGEST_STEP_S):
                     self._check_for_unexplained(motion, moment)

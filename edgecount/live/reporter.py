@@ -129,9 +129,10 @@ class Reporter:
                 frame.is_last,
                 follows_outage=frame.arrived == self._outage.ended,
             )
-            causes = [*followed.lasting_doubts.among(result.doubts, frame.clock), *doubts_of_view]
-            causes += [_TOO_CROWDED] if result.may_be_low else []
-            crossings = self._following.update(result.class_name, zoned.followed, moment, causes)
+            causes = (*doubts_of_view, _TOO_CROWDED) if result.may_be_low else doubts_of_view
+            crossings = self._following.update(
+                result.class_name, zoned.followed, moment, causes, result.doubts
+            )
         for crossing in crossings:
             self._add_crossing(result.class_name, crossing, frame.position)
         reading = self._reading(
