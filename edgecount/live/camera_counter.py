@@ -21,7 +21,7 @@ from edgecount.live.whole_count import WholeCount
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.changes import Thumbnail, shows_news
 from edgecount.runtime.counting import ScheduledPredictor
-from edgecount.runtime.errors import UsageError
+from edgecount.runtime.errors import BackendError, UsageError
 from edgecount.runtime.families.base import Overrides, Pass, Pipeline, Tensors, Tiles
 from edgecount.runtime.patches import Patches
 from edgecount.runtime.scheduler import Scheduler
@@ -112,6 +112,7 @@ class CameraCounter:
     def prepare(self, frame: Frame) -> Prepared | str:
         """Or why it cannot be counted. A frame that shows nothing new shares the last one's."""
         if frame.is_damaged and (problem := self.camera.frame_problem(frame)):
+            self._last = None
             return problem
         last = self._last
         thumbnail = self._thumbnailer.of(frame)
@@ -174,9 +175,12 @@ class CameraCounter:
 
     def count(self, prepared: Prepared, one_pass: Pass) -> list[Zoned]:
         if one_pass not in prepared.counted:
-            results = self._predictor.decode(
-                one_pass, prepared.tiles, self._outputs(prepared, one_pass)
-            )
+            try:
+                outputs = self._outputs(prepared, one_pass)
+            except BackendError:
+                self._last = None
+                raise
+            results = self._predictor.decode(one_pass, prepared.tiles, outputs)
             prepared.counted[one_pass] = [self._zones.apply(result) for result in results]
         return prepared.counted[one_pass]
 
@@ -191,7 +195,6 @@ class CameraCounter:
         )
 
     def forget(self) -> None:
-        """Reuse nothing from before. For the thread that counts."""
-        self._last = None
+        """Reuse no tile from before. For the thread that counts."""
         for cache in self._caches.values():
             cache.forget()

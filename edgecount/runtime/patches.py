@@ -19,6 +19,8 @@ _WIDTH_STEP = 128
 _LARGEST_SHARE = 0.7
 # A peak may lie this far outside the change that moved it.
 _FRINGE_PX = 8
+# Scores change a little with any shift, and less with a multiple of the network's strides.
+_SHIFT_STEP = 16
 
 _Flags = NDArray[np.bool_]
 
@@ -36,6 +38,9 @@ class Patch:
     """Where the outputs are renewed."""
     shift: tuple[int, int]
     """(x, y): from a place in the tile to the same in the strip."""
+    start: int
+    end: int
+    """Its columns in the strip, with the context on both sides."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +57,20 @@ class Patches:
         """None if they would save too little."""
         width, height = tile_size
         margin = patching.context_px
-        tallest = max((box.bottom - box.top for box in boxes), default=0)
-        rows = min(next((h for h in _HEIGHTS if h >= tallest + 2 * margin), height), height)
+        windows = [
+            Box(_floor(left - margin), _floor(top - margin), right + margin, bottom + margin)
+            for left, top, right, bottom in boxes
+        ]
+        tallest = max((window.bottom - window.top for window in windows), default=0)
+        rows = min(next((h for h in _HEIGHTS if h >= tallest), height), height)
         parts = []
         columns = 0
-        for box in boxes:
-            middle = (box.top + box.bottom) // 2
-            top = min(max(middle - rows // 2, 0), height - rows)
-            parts.append(Patch(box, (columns + margin - box.left, top % patching.cell - top)))
-            columns += box.right - box.left + 2 * margin
+        for box, window in zip(boxes, windows, strict=True):
+            spare = rows - (window.bottom - window.top)
+            top = min(max(window.top - _floor(spare // 2), 0), height - rows)
+            width_taken = -_floor(window.left - window.right)
+            parts.append(Patch(box, (columns - window.left, -top), columns, columns + width_taken))
+            columns += width_taken
         columns += -columns % _WIDTH_STEP
         if columns > patching.widest or columns * rows > _LARGEST_SHARE * width * height:
             return None
@@ -69,12 +79,11 @@ class Patches:
     def strip_of(self, tile: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """Both are (rows, columns, 3)."""
         columns, rows = self.strip_size
-        margin = self.patching.context_px
         strip = np.full((rows, columns, 3), self.patching.padding_grey, np.uint8)
         for part in self.parts:
             x, y = part.shift
-            left = max(part.box.left - margin, 0)
-            window = tile[-y : rows - y, left : part.box.right + margin]
+            left = max(part.start - x, 0)
+            window = tile[-y : rows - y, left : part.end - x]
             strip[:, left + x : left + x + window.shape[1]] = window
         return strip
 
@@ -89,6 +98,10 @@ class Patches:
                 renewed = of_strip[name][..., top + y : bottom + y, left + x : right + x]
                 maps[..., top:bottom, left:right] = renewed
         return outputs
+
+
+def _floor(pixels: int) -> int:
+    return pixels - pixels % _SHIFT_STEP
 
 
 def changed_boxes(

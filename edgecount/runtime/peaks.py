@@ -13,6 +13,7 @@ _AROUND = np.array(list(np.ndindex(3, 3))) - 1
 _BESIDE = np.array([[-1, 0, 1]])
 # An object is the highest peak this far around, as a share of its size.
 _OWN_REACH = 0.4
+_MOST_SIZE_RATIO = 2
 # In a square of this many cells a side that holds more objects than this, their peaks merge.
 _SQUARE, _PACKED = 16, 6
 _LEAST_PACKED_PEAK = 0.05
@@ -70,7 +71,10 @@ def object_peaks(scores: Map, log_sizes: Map, least: float, cell: float) -> NDAr
     highest_ranks = np.zeros(scores.shape, np.int32)
     for rank, y, x, reach in objects[reaches > 1].tolist():
         highest_ranks[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1] = rank
-    return np.sort(lowest_first[highest_ranks.flat[lowest_first] <= ranks])
+    owners = np.maximum(highest_ranks.flat[lowest_first], ranks)
+    # A car beside a bus is no second peak of the bus.
+    is_alike = _MOST_SIZE_RATIO * reaches >= reaches[owners]
+    return np.sort(lowest_first[(owners == ranks) | ~is_alike])
 
 
 def with_packed_squares(peaks: NDArray[np.intp], scores: Map, density: Map) -> NDArray[np.intp]:

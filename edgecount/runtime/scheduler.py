@@ -20,7 +20,7 @@ from edgecount.runtime.families.base import Tensors, join_rows
 _STALL_FACTOR = 5
 _LEAST_STALL_S = 8.0
 _FIRST_STALL_S = 120.0
-"""For a shape that has not run lately, and for the host's work on a picture."""
+"""For a first run, a shape that a GPU has not run lately, and for the host's work on a picture."""
 _RECENT_RUNS = 200
 _CLOSING_POLL_S = 0.05
 _PASSING_ERRORS = (NonFiniteError, OutOfMemoryError)
@@ -59,6 +59,11 @@ class _Run:
     parts: list[_Part]
     rows: int
     started: float
+
+    @property
+    def values(self) -> int:
+        """In all its tiles."""
+        return self.rows * int(self.parts[0].inputs["tiles"][0].size)
 
 
 class Scheduler:
@@ -154,9 +159,10 @@ class Scheduler:
         if seconds <= _LEAST_STALL_S:
             return False
         expected = [
-            taken * max(run.rows / rows, 1)
-            for shape, rows, taken in self._recent
-            if shape == run.parts[0].row_shape
+            taken * max(run.values / values, 1)
+            for shape, values, taken in self._recent
+            # A GPU may have to compile for a new shape. A CPU's time goes by the size.
+            if shape == run.parts[0].row_shape or self.backend.is_on_cpu
         ]
         return seconds > (_STALL_FACTOR * max(expected) if expected else _FIRST_STALL_S)
 
@@ -232,7 +238,7 @@ class Scheduler:
         finally:
             with self._changed:
                 del self._running[worker]
-                self._recent.append((batch[0].row_shape, run.rows, self._clock() - run.started))
+                self._recent.append((batch[0].row_shape, run.values, self._clock() - run.started))
 
     def _hand_out(self, batch: list[_Part], outputs: Tensors) -> None:
         if len(batch) == 1:

@@ -134,9 +134,7 @@ def test_nothing_is_patched_onto_a_count_that_failed(scheduler, monkeypatch):
         patch.setattr(scheduler.backend, "run_batch", fail)
         with pytest.raises(OutOfMemoryError):
             counted(counter, view_with_walker(0), 0)
-    with pytest.raises(OutOfMemoryError):
-        counted(counter, view_with_walker(1), 1)
-    points, was_whole = counted(counter, view_with_walker(2), 2)
+    points, was_whole = counted(counter, view_with_walker(1), 1)
     assert was_whole and len(points) == 4
 
 

@@ -159,7 +159,7 @@ def test_cancelled_rows_are_not_run():
     assert backend.batches == [[0, 1, 2, 3], [20]]
 
 
-def test_a_stall_is_judged_by_earlier_runs_of_the_same_shape():
+def test_a_stall_is_judged_by_earlier_runs_of_the_same_shape_or_on_a_cpu_of_any():
     backend = Doubling()
     now = [0.0]
 
@@ -181,6 +181,11 @@ def test_a_stall_is_judged_by_earlier_runs_of_the_same_shape():
         assert stalls_after(tiles(1), 44, 2) == [False, True]
         assert stalls_after(tiles(1, 2), 459, 2) == [False, True]
         assert stalls_after(tiles(1, width=99), 119, 2) == [False, True]
+    backend = Doubling()
+    backend.is_on_cpu = True
+    with Scheduler(backend, clock=lambda: now[0]) as scheduler:
+        assert stalls_after(tiles(1, width=99), 0.1) == [False]
+        assert stalls_after(tiles(1, width=40), 7, 2) == [False, True]
 
 
 def test_a_callers_decoder_that_hangs_is_a_stall():

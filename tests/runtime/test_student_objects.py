@@ -69,6 +69,10 @@ def test_a_near_head_holds_one_point_however_sharp_its_peaks_are():
         assert object_peaks(scores, log_sizes, 0.4, 4).tolist() == [32 * 64 + 32]
 
 
+def test_a_small_object_beside_a_large_one_keeps_its_point():
+    assert decoded((50, 50, 0.9, 120), (90, 50, 0.6, 30)).count == 2
+
+
 @pytest.mark.parametrize("pipeline", [PIPELINE, StudentPipeline()])
 def test_a_result_keeps_its_density_when_the_outputs_are_written_over(pipeline):
     maps = maps_of((50, 50, 0.9, 10))

@@ -13,6 +13,8 @@ _REACHES = {3: 448, 6: 576}
 """How far the network sees in pixels, by its number of coarse blocks."""
 _OBJECT_PX: dict[tuple[str, ...], float] = {("people",): 12.0, ("vehicles",): 32.0}
 """The least size at which they are seen well. A head needs less, since a body goes with it."""
+_CONTEXT_PX: dict[tuple[str, ...], int] = {("people",): 24}
+"""Where parts of a frame may be counted alone. Without the road around them, vehicles are lost."""
 _VIEW_LIMITS: dict[tuple[str, ...], ViewLimits] = {
     ("vehicles",): ViewLimits(least_highlights=80, least_sharpness=0.55, most_white_share=0.15)
 }
@@ -34,8 +36,10 @@ class StudentFamily(Family):
             "taught": config.taught,
         }
         if config.finds_objects:
-            # A site's student has learnt its one size.
-            fields["object_px"] = None if config.working_height else _OBJECT_PX.get(config.classes)
+            # A site's student has learnt its one size, and its one scene.
+            if not config.working_height:
+                fields["object_px"] = _OBJECT_PX.get(config.classes)
+                fields["context_px"] = _CONTEXT_PX.get(config.classes)
             fields["view_limits"] = _VIEW_LIMITS.get(config.classes, ViewLimits())
             return ObjectsPipeline(threshold=threshold or USUAL_THRESHOLD, **fields)
         return StudentPipeline(**fields)

@@ -40,8 +40,6 @@ USUAL_THRESHOLD = 0.4
 _SOFTNESS = 0.15
 # A peak above this may still be an object that is partly hidden.
 _FAINT = 0.1
-# With this much around it, an object is found as in the whole picture.
-_CONTEXT_PX = 24
 
 
 class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-objects"):
@@ -72,6 +70,8 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] = USUAL_THRESHOLD
     object_px: Annotated[float, msgspec.Meta(ge=1)] | None = None
     """The size that the smaller objects are brought to, unless a scale is given or fitted."""
+    context_px: Annotated[int, msgspec.Meta(ge=0, le=128)] | None = None
+    """If it is given, a part of a picture counts as well as the whole with this much around it."""
     view_limits: ViewLimits = ViewLimits()
 
     @property
@@ -83,8 +83,10 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
         return False
 
     @property
-    def patching(self) -> Patching:
-        return Patching(CELL, _CONTEXT_PX, self.tile, PADDING_GREY)
+    def patching(self) -> Patching | None:
+        if self.context_px is None:
+            return None
+        return Patching(CELL, self.context_px, self.tile, PADDING_GREY)
 
     def adjusted(self, overrides: Overrides) -> "ObjectsPipeline":
         threshold = checked_threshold(overrides.threshold, self.threshold)
