@@ -13,7 +13,8 @@ from edgecount.cameras.frames import Frame
 from edgecount.cameras.strips import luma_in_place
 
 _BANDS, _ROWS_PER_BAND = 4, 6
-_MOST_CHANGE = 0.05
+# Of the level, and of the grain, which an encoder alone changes by some percent in each frame.
+_MOST_CHANGE = np.array([[0.05], [0.15]])
 # Less than the time after which a live camera's own thread would check the view.
 _LONGEST_S = 0.89
 

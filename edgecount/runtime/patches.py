@@ -135,8 +135,8 @@ def _with_whole_objects(changed: _Flags, known: Sightings, size: tuple[int, int]
 
 def _bounds(flags: _Flags, gap: int, left: int = 0, top: int = 0) -> list[Box]:
     """Around the groups of flags that over `gap` empty rows or columns part: an XY cut."""
-    rows = _runs(flags.any(axis=1), gap)
-    columns = _runs(flags.any(axis=0), gap)
+    rows = _runs(np.flatnonzero(flags.any(axis=1)).tolist(), gap)
+    columns = _runs(np.flatnonzero(flags.any(axis=0)).tolist(), gap)
     boxes = [Box(x, y, right, bottom) for y, bottom in rows for x, right in columns]
     if len(boxes) == 1:
         (box,) = boxes
@@ -148,10 +148,10 @@ def _bounds(flags: _Flags, gap: int, left: int = 0, top: int = 0) -> list[Box]:
     ]
 
 
-def _runs(flags: _Flags, gap: int) -> list[tuple[int, int]]:
-    """The start and the end of each."""
+def _runs(places: list[int], gap: int) -> list[tuple[int, int]]:
+    """The start and the end of each group among ascending places."""
     runs: list[tuple[int, int]] = []
-    for place in np.flatnonzero(flags).tolist():
+    for place in places:
         goes_on = runs and place - runs[-1][1] <= gap
         runs.append((runs.pop()[0] if goes_on else place, place + 1))
     return runs
