@@ -22,12 +22,14 @@ from edgecount.training.student.material import Material
 from edgecount.training.student.recipes import StudentRecipe
 from edgecount.training.student.site import SitePlan, train_for_site
 from edgecount.training.student.start import new_student, student_config
-from edgecount.training.student.task import StudentTask
+from edgecount.training.student.task import Anchor, StudentTask
 from edgecount.training.student.validation import best_height, heights_to_try
 from edgecount.training.task import TrainingData
 
 # A few frames make a network forget all that they do not show, and then it counts low.
 _PLAN = SitePlan(known_rate=1, new_rate=2, start_share=0.25, scored_frames=16)
+# A long run learns a mix's small sets by heart. Half way back to its start it errs less on others.
+_CONTINUED_SHARE = 0.5
 _PEOPLE_RECOLOURED = 0.25
 _log = logging.getLogger(__name__)
 
@@ -75,7 +77,10 @@ def train_on_labels(
         config = student_config(start, material)
         if recipe.is_long:
             config = msgspec.structs.replace(config, coarse_blocks=6)
-        task = StudentTask(recipe, new_student(config, start), material, [config.working_height])
+        network = new_student(config, start)
+        is_continued = recipe.is_long and start is not None and start.config == config
+        anchor = Anchor.at(network, _CONTINUED_SHARE if is_continued else 0)
+        task = StudentTask(recipe, network, material, [config.working_height], anchor)
         return task.network, runner.run(task, bool(start) and recipe.schedule.start_competes)
 
     if material.classes == (PEOPLE,):

@@ -13,6 +13,8 @@ _BLOCK_CELLS = (8, 32)
 _COUNT_WEIGHT = 0.4
 _SCORE_WEIGHT = 1.5
 _FEW_OBJECTS = 10
+_SMALL_LOSS = 15.0
+_ROOT_WEIGHT = 4.0
 _EACH_CROP = (1, 2, 3)
 
 
@@ -23,8 +25,9 @@ def student_loss(maps: Maps, crops: list[Crop]) -> Tensor:
         size_errors = (maps.log_sizes - targets["log_sizes"]).abs() * targets["size_weights"]
         losses = losses + _SCORE_WEIGHT * _score_loss(maps.scores, targets)
         losses = losses + size_errors.sum(_EACH_CROP)
-    # Or the densest crowds would decide everything.
-    return (losses / (targets["density"].sum(_EACH_CROP) + _FEW_OBJECTS).sqrt()).mean()
+    # A crop's gradient grows as the root of its loss. So each gets about the same say, where
+    # else the densest crowds and the worst labels would decide everything.
+    return (losses + _SMALL_LOSS).sqrt().mean() * _ROOT_WEIGHT
 
 
 def density_loss(logits: Tensor, density: Tensor, trust: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Training a student for one camera, on labels or on a teacher's answers."""
 
-import copy
 import logging
 import math
 from collections.abc import Sequence
@@ -8,13 +7,12 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from edgecount.models.family import Weights
 from edgecount.models.student.network import Student
 from edgecount.training.loop import History, Runner
 from edgecount.training.student.material import Material
 from edgecount.training.student.recipes import StudentRecipe
 from edgecount.training.student.start import new_student, student_config
-from edgecount.training.student.task import StudentTask
+from edgecount.training.student.task import Anchor, StudentTask
 from edgecount.training.student.validation import best_height, spread_sample, validate
 from edgecount.training.task import Validation
 
@@ -49,7 +47,7 @@ def train_for_site(
     """
     network = new_student(student_config(start, material), start)
     is_known = start is not None and start.knows(material.classes)
-    anchor = copy.deepcopy(network.state_dict()) if is_known and plan.start_share else {}
+    anchor = Anchor.at(network, plan.start_share if is_known else 0)
     rate = recipe.schedule.learning_rate * (plan.known_rate if is_known else plan.new_rate)
     first_steps = math.ceil(_FIRST_ROUND_SHARE * recipe.schedule.steps)
     later_steps = max(recipe.schedule.steps - first_steps, 1)
@@ -73,8 +71,6 @@ def train_for_site(
 
 
 class _Round(StudentTask):
-    """What is validated and stored lies a part of the way back to `anchor`, unless it is empty."""
-
     def __init__(
         self,
         recipe: StudentRecipe,
@@ -82,21 +78,12 @@ class _Round(StudentTask):
         material: Material,
         heights: Sequence[int | None],
         plan: SitePlan,
-        anchor: Weights,
+        anchor: Anchor | None,
         may_collapse: bool = False,
     ) -> None:
-        super().__init__(recipe, network, material, heights)
+        super().__init__(recipe, network, material, heights, anchor)
         self._plan = plan
-        self._anchor = anchor
         self._may_collapse = may_collapse
-
-    def trained_weights(self) -> Weights:
-        weights = super().trained_weights()
-        return weights | {
-            name: weights[name].lerp(before.cpu(), self._plan.start_share)
-            for name, before in self._anchor.items()
-            if before.is_floating_point()
-        }
 
     def validate(self) -> Validation:
         material = self._material
@@ -119,8 +106,3 @@ class _Round(StudentTask):
             return None
         examples = self._material.examples
         return best_height(self._as_stored(), examples, heights, self._plan.scored_frames)
-
-    def _as_stored(self) -> Student:
-        network = copy.deepcopy(self.network)
-        network.load_state_dict(self.trained_weights())
-        return network

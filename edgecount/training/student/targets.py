@@ -23,6 +23,8 @@ _LEAST_PEAK_LOGIT = -4.0
 # In logits. Teaching a cell beside a peak would only move the peak.
 _PEAK_BONUS = 2.0
 _GUESSED_SIZE_WEIGHT = 0.2
+# A box with no sign of a head where one was guessed often holds only a hand, or a statue.
+_UNLIKELY_GUESS_WEIGHT = 0.3
 
 
 class Targets(NamedTuple):
@@ -84,16 +86,20 @@ def _with_objects(targets: Targets, marks: Marks, preference: Map) -> tuple[Targ
     places = marks.places.copy()
     places[placed[is_guess]] = (np.c_[cells % side, cells // side][is_guess] + 0.5) * CELL
 
+    beliefs = np.ones(len(marks), np.float32)
+    is_unlikely = is_guess & (preference.flat[cells] < _LEAST_PEAK_LOGIT)
+    beliefs[placed[is_unlikely]] = _UNLIKELY_GUESS_WEIGHT
+
     nearness = np.zeros_like(preference)
     nearness.flat[near] = np.exp(-distances.flat[near] / 2)
     totals = np.bincount(owners.ravel(), nearness.ravel(), len(marks)).clip(1e-6)
     weights = np.where(marks.is_measured, 1, _GUESSED_SIZE_WEIGHT) * np.isfinite(marks.sizes)
     targets = targets._replace(
-        trust=np.maximum(targets.trust, nearness > 0),
+        trust=np.where(nearness > 0, beliefs[owners], targets.trust),
         objects=objects,
         nearness=nearness,
         log_sizes=np.log(np.fmax(marks.sizes, 1)).astype(np.float32)[owners],
-        size_weights=nearness * (weights / totals).astype(np.float32)[owners],
+        size_weights=nearness * (beliefs * weights / totals).astype(np.float32)[owners],
     )
     return targets, replace(marks, places=places, slack=np.zeros_like(marks.slack))
 

@@ -1,5 +1,6 @@
 """One round of a student's training: its batches, its parameters and its forward pass."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -39,6 +40,25 @@ class _Batch:
     """The crops pass through the network in squares of this many a side."""
 
 
+@dataclass(frozen=True)
+class Anchor:
+    """What is validated and stored lies this share of the way back to these weights."""
+
+    weights: Weights
+    share: float
+
+    @classmethod
+    def at(cls, network: Student, share: float) -> "Anchor | None":
+        return cls(copy.deepcopy(network.state_dict()), share) if share else None
+
+    def applied_to(self, trained: Weights) -> Weights:
+        return trained | {
+            name: trained[name].lerp(before.cpu(), self.share)
+            for name, before in self.weights.items()
+            if before.is_floating_point()
+        }
+
+
 class StudentTask(Task):
     network: Student
 
@@ -48,9 +68,11 @@ class StudentTask(Task):
         network: Student,
         material: Material,
         heights: Sequence[int | None],
+        anchor: Anchor | None = None,
     ) -> None:
         """Each picture is scaled to one of `heights`; None leaves it as it is."""
         super().__init__()
+        self._anchor = anchor
         self.schedule = recipe.schedule
         self.network = network.to(memory_format=torch.channels_last)
         self.outlines = nn.Conv2d(network.config.width, 4, 1) if recipe.is_long else None
@@ -146,10 +168,16 @@ class StudentTask(Task):
 
     def validate(self) -> Validation:
         height = self.network.config.working_height
-        return validate(self.network, self._material.validation, height)
+        return validate(self._as_stored(), self._material.validation, height)
 
     def trained_weights(self) -> Weights:
-        return {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
+        weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
+        return self._anchor.applied_to(weights) if self._anchor else weights
+
+    def _as_stored(self) -> Student:
+        network = copy.deepcopy(self.network)
+        network.load_state_dict(self.trained_weights())
+        return network
 
 
 def _joined(squares: Tensor, side: int) -> Tensor:
