@@ -13,8 +13,10 @@ from edgecount.analytics.tracker import Tracks
 # their track ends beyond the second.
 _SWAY = 1.0
 _NOISE = 0.2
-# A lorry need not go its own length beyond the line. This is a share of the frame's longer side.
+# A lorry need not move by its own length. This and the next are shares of the frame's longer side.
 _WIDEST_SWAY = 0.05
+# Whoever has moved that far has crossed this far beyond the line, however large they are.
+_FAR_BEYOND = 0.025
 
 # What is remembered of a track for one line. Lengths are pixels.
 _RELATION = np.dtype(
@@ -66,7 +68,8 @@ class Crossings:
         side = relations["side"]
         distance = relations["distance"]
         sway = np.minimum(_SWAY * tracks.sizes, _WIDEST_SWAY * max(tracks.frame_size))[:, None]
-        needed = np.where(tracks.is_ending[:, None], _NOISE * sway, sway)
+        beyond = np.minimum(sway, _FAR_BEYOND * max(tracks.frame_size))
+        needed = np.where(tracks.is_ending[:, None], _NOISE * sway, beyond)
         # A picture that sways carries the line over people who stand still, and a model's
         # points wander among them.
         has_walked = relations["furthest"] - side * relations["walked"] > sway

@@ -53,7 +53,7 @@ _SHAKY_GATE = 1.5
 # A lost track's gate grows by this share of its unseen way. One that stood takes no passer-by.
 _STRAYING = 0.5
 # Faint peaks are many, so one must lie this near to where a track of known speed is expected.
-_FAINT_GATE = 1.5
+_FAINT_GATE = 1.0
 # A sighting that is further than this from a track needs the picture to have changed there.
 _JITTER = 0.5
 # One object may have two peaks this close.

@@ -49,6 +49,12 @@ def test_known_paths_are_counted_exactly(name, fps):
     assert followed(paths, np.arange(0, 17, 1 / fps)) == ([expected], None)
 
 
+def test_a_step_across_and_back_counts_for_someone_near_as_for_someone_far():
+    step = path((0, 0.3, 0.5), (3, 0.535, 0.5), (4, 0.535, 0.5), (7, 0.3, 0.5))
+    for size in (20, 60):
+        assert followed([step], np.arange(0, 8, 0.1), size=size) == ([[1, 1]], None)
+
+
 def test_a_crossing_tells_when_and_where_even_in_the_last_frame():
     follower = Follower()
     for time in np.arange(22) / 10:
