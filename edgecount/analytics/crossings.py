@@ -15,7 +15,7 @@ _SWAY = 1.0
 _NOISE = 0.2
 # A lorry need not move by its own length. This and the next are shares of the frame's longer side.
 _WIDEST_SWAY = 0.05
-# Whoever has moved that far has crossed this far beyond the line, however large they are.
+# Whoever has moved that far has crossed this far beyond the line, or by half their size.
 _FAR_BEYOND = 0.025
 
 # What is remembered of a track for one line. Lengths are pixels.
@@ -68,7 +68,8 @@ class Crossings:
         side = relations["side"]
         distance = relations["distance"]
         sway = np.minimum(_SWAY * tracks.sizes, _WIDEST_SWAY * max(tracks.frame_size))[:, None]
-        beyond = np.minimum(sway, _FAR_BEYOND * max(tracks.frame_size))
+        far = np.maximum(_FAR_BEYOND * max(tracks.frame_size), tracks.sizes[:, None] / 2)
+        beyond = np.minimum(sway, far)
         needed = np.where(tracks.is_ending[:, None], _NOISE * sway, beyond)
         # A picture that sways carries the line over people who stand still, and a model's
         # points wander among them.
