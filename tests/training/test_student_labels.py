@@ -14,9 +14,13 @@ from edgecount.models.student.network import Maps
 from edgecount.runtime.errors import DataError
 from edgecount.training.muon import Muon
 from edgecount.training.student.crops import Augmentation, Crop, CropSource
-from edgecount.training.student.examples import labelled_examples
+from edgecount.training.student.examples import Example, Source, labelled_examples
+from edgecount.training.student.labelled import train_on_labels
 from edgecount.training.student.loss import student_loss
+from edgecount.training.student.marks import Marks
+from edgecount.training.student.material import Material
 from edgecount.training.student.mix import read_mix
+from edgecount.training.student.recipes import PRESETS
 from edgecount.training.student.targets import crop_targets
 
 BODY = (40, 20, 76, 120)
@@ -74,6 +78,7 @@ def test_a_head_is_taught_where_the_network_finds_it_but_never_on_the_torso(peak
     targets = crop_targets(crop, 1, scores, np.zeros_like(scores))
     assert targets.objects.sum() == 1 and targets.objects[peak] == is_taught
     assert targets.density.argmax() == targets.objects.argmax()
+    assert targets.trust.flat[targets.objects.argmax()] == pytest.approx(1 if is_taught else 0.3)
 
 
 def test_a_pose_gives_the_head(tmp_path):
@@ -128,6 +133,21 @@ def test_the_general_preset_trains_on_a_mix(edgecount, mix, tmp_path):
     assert torch.equal(after.backbone.conv_stem.weight, before.backbone.conv_stem.weight)
     assert not torch.equal(after.from_fine[0].weight, before.from_fine[0].weight)
     edgecount("train", "cltr", mix, "--output", output).assert_refused("a mix", status=2)
+
+
+@pytest.mark.parametrize(("classes", "kept"), [(("people",), 0.5), (("people", "vehicles"), 1)])
+def test_a_general_student_that_is_trained_further_ends_half_way_back(classes, kept):
+    class MovesOneBias:
+        def run(self, task, validate_first):
+            task.network.from_fine[1].bias.data += 1
+            return task.trained_weights()
+
+    start = load_checkpoint("people").network
+    marks = Marks.at([(5, 5)] * len(classes), range(len(classes)))
+    material = Material(classes, [Source([Example(Path("a.jpg"), marks)])])
+    _, stored = train_on_labels(PRESETS["general"], material, start, MovesOneBias())
+    moved = stored["from_fine.1.bias"] - start.from_fine[1].bias.detach()
+    assert moved.numpy() == pytest.approx(kept, abs=1e-5)
 
 
 def test_muon_turns_a_kernel_towards_its_target_and_keeps_its_length():
