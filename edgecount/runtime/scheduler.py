@@ -57,13 +57,9 @@ class _Part:
 @dataclass(frozen=True)
 class _Run:
     parts: list[_Part]
-    rows: int
+    values: int
+    """In all its tiles."""
     started: float
-
-    @property
-    def values(self) -> int:
-        """In all its tiles."""
-        return self.rows * int(self.parts[0].inputs["tiles"][0].size)
 
 
 class Scheduler:
@@ -227,7 +223,7 @@ class Scheduler:
 
     def _run(self, batch: list[_Part]) -> Tensors:
         inputs = join_rows([part.inputs for part in batch])
-        run = _Run(batch, len(inputs["tiles"]), self._clock())
+        run = _Run(batch, inputs["tiles"].size, self._clock())
         worker = threading.current_thread()
         with self._changed:
             if self.failure:
