@@ -121,7 +121,7 @@ def changed_boxes(
 
 
 def _with_whole_objects(changed: _Flags, known: Sightings, size: tuple[int, int]) -> _Flags:
-    """The middle of a plain lorry or of a near head shows no change, though its peak is there."""
+    """The middle of a near head may show no change, though its peak is there."""
     is_large = known.sizes > 2 * _FRINGE_PX
     reaches = known.sizes[is_large, None] / size
     middles = known.places[is_large]
@@ -134,7 +134,7 @@ def _with_whole_objects(changed: _Flags, known: Sightings, size: tuple[int, int]
 
 
 def _bounds(flags: _Flags, gap: int, left: int = 0, top: int = 0) -> list[Box]:
-    """Around the groups of flags that over `gap` empty rows or columns part: an XY cut."""
+    """An XY cut: a box for each group of flags. Over `gap` empty rows or columns part two."""
     rows = _runs(np.flatnonzero(flags.any(axis=1)).tolist(), gap)
     columns = _runs(np.flatnonzero(flags.any(axis=0)).tolist(), gap)
     boxes = [Box(x, y, right, bottom) for y, bottom in rows for x, right in columns]
