@@ -8,7 +8,7 @@ import numpy as np
 
 from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.families.base import Pass, Pipeline, Run, Tensors, Tiles
-from edgecount.runtime.images import Pixels, Prescaled, as_image, size_of
+from edgecount.runtime.images import Pixels, size_of
 from edgecount.runtime.likeness import ALIKE_NAMES, has_alike_rival
 from edgecount.runtime.manifest import CountedClass
 from edgecount.runtime.results import Result
@@ -62,7 +62,7 @@ class Predictor:
         seen = self.pipeline.sightings(tiles, outputs)
         rung = ladder.rung_for(seen)
         if rung < ladder.first:
-            smaller, outputs = self.look(one_pass, _as_scaled(tiles), ladder.scales[rung])
+            smaller, outputs = self.look(one_pass, tiles.as_scaled(), ladder.scales[rung])
             return replace(smaller, picture=tiles.picture), outputs
         if rung > ladder.first:
             return self.look(one_pass, tiles.picture, ladder.scales[rung])
@@ -121,15 +121,6 @@ class Predictor:
     @cached_property
     def _embeddings(self) -> np.ndarray:
         return np.stack([counted.vector for counted in self.classes])
-
-
-def _as_scaled(tiles: Tiles) -> Pixels:
-    """Their picture. A single tile holds all of it, and is quicker to shrink than the original."""
-    if len(tiles.origins) > 1:
-        return tiles.picture
-    width, height = tiles.resized_size
-    scaled = tiles.inputs["tiles"][0, :height, :width]
-    return Prescaled(scaled, tiles.original_size, lambda: np.asarray(as_image(tiles.picture)))
 
 
 def _without_repeats(run: Run) -> Run:

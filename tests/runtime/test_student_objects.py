@@ -73,6 +73,47 @@ def test_a_small_object_beside_a_large_one_keeps_its_point():
     assert decoded((50, 50, 0.9, 120), (90, 50, 0.6, 30)).count == 2
 
 
+def with_a_half_look(full, half, scale=1.0, near_px=64):
+    """What is found, and the rows of each further look. The objects are as the network sees them."""
+    pipeline = replace(PIPELINE, scale=scale, near_px=near_px)
+    looks = []
+
+    def run(inputs):
+        looks.append(rows := inputs["tiles"].shape[1])
+        return {name: each[..., : rows // 4, : rows // 4] for name, each in maps_of(*half).items()}
+
+    tiles = pipeline.cut(np.zeros((round(SIDE / scale),) * 2 + (3,), np.uint8))
+    return pipeline.decode(tiles, maps_of(*full), run=run), looks
+
+
+ENDS_OF_A_CAR = [(30, 62, 0.8, 56), (98, 62, 0.6, 56)]
+HALVED_CAR = (32, 31, 0.7, 40)
+
+
+@pytest.mark.parametrize("scale", [1, 0.5])
+def test_a_near_object_counts_once_and_a_far_one_behind_it_stays(scale):
+    full = [*ENDS_OF_A_CAR, (62, 22, 0.9, 12), (62, 102, 0.2, 50)]
+    found, looks = with_a_half_look(full, [HALVED_CAR], scale)
+    assert found.count == 2 and looks == [64]
+    assert_close(found.points[:, :2] * scale, [(62, 22), (64, 62)], 0.01)
+    assert_close(found.sizes * scale, [12, 80], 1e-3)
+    assert not len(found.faint)
+
+
+def test_a_near_object_that_is_only_faint_at_first_is_found():
+    assert with_a_half_look([(30, 62, 0.3, 56)], [HALVED_CAR])[0].count == 1
+
+
+@pytest.mark.parametrize("half", [[(32, 31, 0.2, 40)], [(15, 31, 0.9, 28)]])
+def test_the_half_look_changes_nothing_unless_it_finds_a_near_object(half):
+    assert with_a_half_look(ENDS_OF_A_CAR, half)[0].count == 2
+
+
+def test_only_a_large_object_costs_a_half_look_and_a_stored_bundle_takes_none():
+    assert with_a_half_look([(30, 62, 0.8, 40)], [HALVED_CAR])[1] == []
+    assert with_a_half_look(ENDS_OF_A_CAR, [HALVED_CAR], near_px=None)[1] == []
+
+
 @pytest.mark.parametrize("pipeline", [PIPELINE, StudentPipeline()])
 def test_a_result_keeps_its_density_when_the_outputs_are_written_over(pipeline):
     maps = maps_of((50, 50, 0.9, 10))

@@ -1,5 +1,6 @@
 """From users' boxes and mixes of data sets to what a student is taught."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,7 @@ def test_only_peoples_tall_boxes_are_taken_for_bodies():
 @pytest.mark.parametrize(("peak", "is_taught"), [((8, 16), True), ((17, 14), False)])
 def test_a_head_is_taught_where_the_network_finds_it_but_never_on_the_torso(peak, is_taught):
     empty = Crop.of_nothing(np.zeros((128, 128, 3), np.uint8))
-    crop = Crop(empty.pixels, marks_for("person", BODY), empty.trust, empty.covered)
+    crop = replace(empty, marks=marks_for("person", BODY))
     scores = np.full((32, 32), -6, np.float32)
     scores[peak] = 2
     targets = crop_targets(crop, 1, scores, np.zeros_like(scores))

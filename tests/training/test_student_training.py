@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from msgspec.structs import replace
+from scipy import ndimage
 
 from edgecount import Counter
 from edgecount.labels.samples import Sample, with_points
@@ -12,15 +14,20 @@ from edgecount.models.checkpoint import load_checkpoint
 from edgecount.models.student.network import network_input
 from edgecount.runtime.checks.scenes import generated_scene, scene_with_heads
 from edgecount.runtime.errors import DataError
-from edgecount.runtime.families.student import StudentPipeline
-from edgecount.training.student.crops import Augmentation, CropSource
+from edgecount.runtime.families.student import PADDING_GREY, StudentPipeline
+from edgecount.training.student.crops import Augmentation, Crop, CropSource
 from edgecount.training.student.examples import Example, Source, labelled_classes, labelled_examples
 from edgecount.training.student.labelled import labelled_material
 from edgecount.training.student.marks import Marks
+from edgecount.training.student.material import Material
+from edgecount.training.student.recipes import PRESETS
 from edgecount.training.student.shortcuts import quick_input, take_shortcuts
 from edgecount.training.student.start import new_student
 from edgecount.training.student.targets import crop_targets
+from edgecount.training.student.task import StudentTask
 from edgecount.training.task import TrainingData
+
+A_DOT = Example(Path("dot.png"), Marks.at([(1, 1)]))
 
 
 @pytest.mark.parametrize(("height", "turned"), [(None, 0), (300, 0), (None, 1)])
@@ -36,6 +43,35 @@ def test_a_crops_marks_stay_on_their_objects(dotted, height, turned):
         assert crop.covered[y // 4, x // 4].all() and crop.covered.mean() < 0.2
         sums = [crop_targets(crop, number, None, None).density.sum() for number in (0, 1)]
         assert sums == pytest.approx([0, len(x)], abs=1e-3)
+
+
+def test_a_small_picture_is_laid_on_another_and_both_keep_their_marks(dotted):
+    path, points = dotted
+    examples = [Example(path, Marks.at(points))]
+    sources = [Source(examples, scales=scales) for scales in ((0.4, 0.4), (1, 1))]
+    padded = {}
+    for fill in (0, 1):
+        settings = Augmentation(side=320, least_spacing_px=1, colour=0, soften=0, fill=fill)
+        source = CropSource(sources, [], settings, [None])
+        crops = [source.draw(np.random.default_rng(seed)) for seed in range(20)]
+        padded[fill] = np.mean([crop.pixels == PADDING_GREY for crop in crops])
+        for crop in crops:
+            x, y = crop.marks.places.astype(int).T
+            assert crop.pixels[y, x].min() > 130
+            dots = ndimage.label(crop.pixels[..., 0] > 130)[1]
+            assert len(x) == pytest.approx(dots, rel=0.25)
+    assert padded[1] < 0.75 * padded[0]
+
+
+def test_the_decoy_that_is_learnt_has_the_most_false_objects_not_the_most_objects():
+    network = load_checkpoint("people").network
+    task = StudentTask(PRESETS["polish"], network, Material(("people",), [Source([A_DOT])]), [None])
+    crowd, other = (np.asarray(generated_scene((256, 256), seed)) for seed in (0, 1))
+    few = Crop.of_nothing(np.where(np.arange(256)[:, None] < 90, other, 114).astype(np.uint8))
+    many = Crop.of_nothing(crowd)
+    assert task._hardest([few, many]) is many
+    assert task._hardest([dataclasses.replace(many, covered=many.covered + 1), few]) is few
+    assert task._hardest([dataclasses.replace(many, trust=many.trust * 0), few]) is few
 
 
 def test_the_labels_name_the_classes():

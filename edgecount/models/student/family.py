@@ -15,6 +15,8 @@ _OBJECT_PX: dict[tuple[str, ...], float] = {("people",): 12.0, ("vehicles",): 32
 """The least size at which they are seen well. A head needs less, since a body goes with it."""
 _CONTEXT_PX: dict[tuple[str, ...], int] = {("people",): 24}
 """Where parts of a frame may be counted alone. Without the road around them, vehicles are lost."""
+_NEAR_PX: dict[tuple[str, ...], float] = {("vehicles",): 96.0}
+"""The size above which they are seen better at half of it."""
 _VIEW_LIMITS: dict[tuple[str, ...], ViewLimits] = {
     ("vehicles",): ViewLimits(least_highlights=80, least_sharpness=0.55, most_white_share=0.15)
 }
@@ -40,6 +42,7 @@ class StudentFamily(Family):
             if not config.working_height:
                 fields["object_px"] = _OBJECT_PX.get(config.classes)
                 fields["context_px"] = _CONTEXT_PX.get(config.classes)
+                fields["near_px"] = _NEAR_PX.get(config.classes)
             fields["view_limits"] = _VIEW_LIMITS.get(config.classes, ViewLimits())
             return ObjectsPipeline(threshold=threshold or USUAL_THRESHOLD, **fields)
         return StudentPipeline(**fields)

@@ -1,5 +1,6 @@
 """What the runtime needs to know about a model family."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from edgecount.runtime.errors import PictureError, UsageError
 from edgecount.runtime.families.sizing import Ladder, Sightings
-from edgecount.runtime.images import Pixels, size_of
+from edgecount.runtime.images import Pixels, Prescaled, as_image, size_of
 from edgecount.runtime.poor_views import ViewLimits, ViewQuality, measure_view
 from edgecount.runtime.results import Found
 
@@ -63,6 +64,19 @@ class Tiles:
     @property
     def original_size(self) -> tuple[int, int]:
         return size_of(self.picture)
+
+    @property
+    def scale(self) -> float:
+        """The factor from the original's lengths to the resized picture's."""
+        return math.sqrt(math.prod(self.resized_size) / math.prod(self.original_size))
+
+    def as_scaled(self) -> Pixels:
+        """The picture. A single tile holds it all, and is quicker to shrink than the original."""
+        if len(self.origins) > 1:
+            return self.picture
+        width, height = self.resized_size
+        scaled = self.inputs["tiles"][0, :height, :width]
+        return Prescaled(scaled, self.original_size, lambda: np.asarray(as_image(self.picture)))
 
     @cached_property
     def view(self) -> ViewQuality | None:

@@ -21,6 +21,7 @@ from edgecount.runtime.families.base import (
     Tiles,
     count_differences,
 )
+from edgecount.runtime.families.near_objects import Objects, may_hold_a_part, without_parts
 from edgecount.runtime.families.sizing import LEAST_SCORE, Ladder, Sightings
 from edgecount.runtime.families.student import (
     CELL,
@@ -72,6 +73,8 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
     """The size that the smaller objects are brought to, unless a scale is given or fitted."""
     context_px: Annotated[int, msgspec.Meta(ge=0, le=128)] | None = None
     """If it is given, a part of a picture counts as well as the whole with this much around it."""
+    near_px: Annotated[float, msgspec.Meta(ge=32)] | None = None
+    """Objects that are larger in the scaled picture are counted by a look at half its size."""
     view_limits: ViewLimits = ViewLimits()
 
     @property
@@ -109,13 +112,12 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
 
     def sightings(self, tiles: Tiles, outputs: Tensors) -> Sightings:
         finder = msgspec.structs.replace(self, threshold=LEAST_SCORE)
-        scale = math.sqrt(math.prod(tiles.resized_size) / math.prod(tiles.original_size))
         parts = []
         for slot in range(len(self.classes)):
             found = finder.decode(tiles, outputs, slot)
             assert found.points is not None and found.sizes is not None
             places = np.divide(found.points[:, :2], tiles.original_size, dtype=np.float32)
-            parts.append(Sightings(places, found.points[:, 2], found.sizes * scale))
+            parts.append(Sightings(places, found.points[:, 2], found.sizes * tiles.scale))
         return Sightings.joined(parts)
 
     def site_settings(self, longest_side: int) -> list[list[Settings]]:
@@ -124,10 +126,22 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
     def decode(
         self, tiles: Tiles, outputs: Tensors, slot: int = 0, run: Run | None = None
     ) -> Found:
-        scores = self.joined(outputs["scores"][:, slot], tiles)
-        log_sizes = self.joined(outputs["log_sizes"][:, slot], tiles)
         # The result outlives `outputs`, which a camera may write over.
         density = self.joined(outputs["density"][:, slot], tiles).copy()
+        counted, faint = self._counted_and_faint(tiles, outputs, slot, density)
+        if run and len(near := self._near_objects(tiles, np.r_[counted, faint], slot, run)):
+            counted = np.r_[without_parts(counted, near), near]
+            counted = counted[np.argsort(-counted[:, 2], kind="stable")]
+            faint = without_parts(faint, near)
+        points = counted[:, :3].copy()
+        return Found(len(counted), points, density.copy, sizes=counted[:, 3].copy(), faint=faint)
+
+    def _counted_and_faint(
+        self, tiles: Tiles, outputs: Tensors, slot: int, density: Map
+    ) -> tuple[Objects, Objects]:
+        """In the original picture. The first are in the order of their scores."""
+        scores = self.joined(outputs["scores"][:, slot], tiles)
+        log_sizes = self.joined(outputs["log_sizes"][:, slot], tiles)
         peaks = object_peaks(scores, log_sizes, min(self.threshold, _FAINT), CELL)
         counted = self._objects(peaks, scores, density)
         counted = counted[np.argsort(-scores.flat[counted], kind="stable")]
@@ -137,9 +151,22 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
         rows[:, :2] = np.minimum(summits(scores, cells) * CELL * factors, tiles.original_size)
         rows[:, 2] = scores.flat[cells]
         rows[:, 3] = np.exp(log_sizes.flat[cells]) * np.sqrt(factors.prod())
-        count = len(counted)
-        points = rows[:count, :3].copy()
-        return Found(count, points, density.copy, sizes=rows[:count, 3].copy(), faint=rows[count:])
+        return rows[: len(counted)], rows[len(counted) :]
+
+    def _near_objects(self, tiles: Tiles, peaks: Objects, slot: int, run: Run) -> Objects:
+        """The look at half the size may itself take one more."""
+        if self.near_px is None or min(tiles.resized_size) < self.near_px:
+            return peaks[:0]
+        near_size = self.near_px / tiles.scale
+        if not may_hold_a_part(peaks, near_size):
+            return peaks[:0]
+        halving = msgspec.structs.replace(
+            self, working_height=tiles.resized_size[1], max_side=None, scale=0.5
+        )
+        half = halving.cut(tiles.as_scaled())
+        found = self.decode(half, run(half.inputs), slot, run)
+        assert found.points is not None and found.sizes is not None
+        return np.c_[found.points, found.sizes][found.sizes > near_size]
 
     def count_slopes(self, outputs: Tensors) -> Tensors:
         distance = (outputs["scores"] - self.threshold) / _SOFTNESS

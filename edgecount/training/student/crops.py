@@ -25,6 +25,9 @@ from edgecount.training.student.examples import Example, Source
 from edgecount.training.student.marks import Floats, Marks, transformed
 
 _CLOSE_UP_SCALES = (1.5, 3.5)
+_OUTLINED_DECOYS = 0.55
+# Of a crop's area.
+_SMALL_SHARE = 0.75
 _PIXELS_KEPT = 900_000_000
 # A larger source's pictures are each drawn too seldom to be worth the memory.
 _MOST_PICTURES_KEPT = 1500
@@ -58,6 +61,10 @@ class Augmentation:
     poor_light: float = 0.0
     recolour: float = 0.0
     """Swap the colour channels, where colour says nothing about the class."""
+    negative: float = 0.0
+    """Make it grey with dark for light, as hair and clothes can be in infrared."""
+    fill: float = 0.0
+    """Lay a picture that is much smaller than the crop on another, in place of padding."""
     aim_at_mark: float = 0.5
     empty: float = 0.0
     """Take a background, a plain colour, noise or spots instead."""
@@ -67,6 +74,8 @@ class Augmentation:
     def vary(self, random: Random, image: Image.Image) -> Image.Image:
         if self.recolour and random.random() < self.recolour:
             image = Image.merge("RGB", [image.getchannel(int(n)) for n in random.permutation(3)])
+        if self.negative and random.random() < self.negative:
+            image = ImageOps.invert(image.convert("L")).convert("RGB")
         if self.light and random.random() < self.light:
             image = vary_light(random, image)
         if self.poor_light and random.random() < self.poor_light:
@@ -85,12 +94,14 @@ class Crop:
     """The weight of the loss where there is no mark."""
     covered: Map
     """1 inside the objects' outlines, and NaN where those are not known."""
+    extent: tuple[int, int]
+    """The width and height of the picture in it. The rest is padding."""
     unlabelled: tuple[int, ...] = ()
 
     @classmethod
     def of_nothing(cls, pixels: NDArray[np.uint8]) -> "Crop":
         covered = np.zeros((len(pixels) // CELL,) * 2, np.float32)
-        return cls(pixels, Marks.at([]), covered + 1, covered)
+        return cls(pixels, Marks.at([]), covered + 1, covered, (len(pixels),) * 2)
 
 
 class CropSource:
@@ -103,7 +114,11 @@ class CropSource:
     ) -> None:
         """Each crop's picture is first scaled to one of `heights`; None leaves it as it is."""
         self._sources = sources
-        self._shares = np.array([source.share for source in sources])
+        self._outlined = [
+            source
+            for source in sources
+            if all(example.outlines is not None for example in source.examples)
+        ]
         self._settings = augmentation
         self._heights = heights
         self._backgrounds = Source([Example(path) for path in backgrounds])
@@ -136,10 +151,26 @@ class CropSource:
             return self.draw_empty(random)
         if random.random() < settings.close_up:
             return self._draw_close_up(random)
-        source = self._sources[random.choice(len(self._sources), p=_odds(self._shares))]
-        crop = self._cut(random, source)
+        crop = self._draw_filled(random, self._sources)
         if random.random() < settings.mix:
             crop = _mixed(random, crop, self.draw_empty(random))
+        return crop
+
+    def draw_decoy(self, random: Random) -> Crop:
+        """One in which it is known where no object is. Backgrounds alone are learnt by heart."""
+        if self._outlined and random.random() < _OUTLINED_DECOYS:
+            return self._draw_filled(random, self._outlined)
+        return self.draw_empty(random)
+
+    def _draw_filled(self, random: Random, sources: list[Source]) -> Crop:
+        settings = self._settings
+        odds = _odds(np.array([source.share for source in sources]))
+        crop = self._cut(random, sources[random.choice(len(sources), p=odds)])
+        is_small = math.prod(crop.extent) < _SMALL_SHARE * settings.side**2
+        if settings.fill and is_small and random.random() < settings.fill:
+            below = self._cut(random, sources[random.choice(len(sources), p=odds)])
+            if below.unlabelled == crop.unlabelled:
+                return _laid_on(crop, below)
         return crop
 
     def _draw_close_up(self, random: Random) -> Crop:
@@ -190,7 +221,7 @@ class CropSource:
         trust = example.background_weight * (1 - _filled(example.ignored, matrix, side))
         if example.outlines is None:
             covered[:] = np.nan
-        return Crop(pixels, marks, trust, covered, example.unlabelled)
+        return Crop(pixels, marks, trust, covered, part.size, example.unlabelled)
 
     def _scale(self, random: Random, source: Source, example: Example, height: int) -> float:
         settings = self._settings
@@ -276,14 +307,30 @@ def _mixed(random: Random, crop: Crop, empty: Crop, keeps_oval: bool = False) ->
         # A body hangs below its head.
         radii = np.sort(oval.radii) * (0.7, 1)
         oval = Oval(places[random.integers(len(places))] + (0, radii[1] / 2), radii)
-    is_kept = oval.mask(side) == keeps_oval
+    return _composed(crop, empty, oval.mask(side) == keeps_oval)
+
+
+def _laid_on(crop: Crop, below: Crop) -> Crop:
+    is_kept = np.zeros((*crop.pixels.shape[:2], 1), bool)
+    is_kept[: crop.extent[1], : crop.extent[0]] = True
+    return _composed(crop, below, is_kept)
+
+
+def _composed(crop: Crop, other: Crop, is_kept: NDArray[np.bool_]) -> Crop:
+    """The first crop where the mask (side, side, 1) is set, and the other elsewhere."""
+
+    def lie_in_mask(marks: Marks) -> NDArray[np.bool_]:
+        columns, rows = marks.places.astype(int).T
+        return is_kept[rows, columns, 0]
+
     is_kept_cell = is_kept[CELL // 2 :: CELL, CELL // 2 :: CELL, 0]
+    marks = crop.marks[lie_in_mask(crop.marks)], other.marks[~lie_in_mask(other.marks)]
     return replace(
         crop,
-        pixels=np.where(is_kept, crop.pixels, empty.pixels),
-        marks=crop.marks[oval.contains(*places.T) == keeps_oval],
-        trust=np.where(is_kept_cell, crop.trust, empty.trust),
-        covered=np.where(is_kept_cell, crop.covered, empty.covered),
+        pixels=np.where(is_kept, crop.pixels, other.pixels),
+        marks=Marks.joined(marks),
+        trust=np.where(is_kept_cell, crop.trust, other.trust),
+        covered=np.where(is_kept_cell, crop.covered, other.covered),
     )
 
 

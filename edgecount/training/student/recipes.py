@@ -13,7 +13,7 @@ class StudentRecipe:
     live_norms_until: float = 0.0
     """The share of the run in which the BatchNorms follow the batches, which are small."""
     mined_from: int = 0
-    """Add to each batch the one of this many empty crops in which the network sees the most."""
+    """Add to each batch the one of this many crops with the most that is falsely seen."""
     mosaics: tuple[int, ...] = (1,)
     """Each batch is joined into squares with one of these numbers of crops a side.
 
@@ -46,7 +46,9 @@ _ANY_CAMERA = replace(
     close_up_turned=0.7,
     colour=0.5,
     recolour=0.05,
-    grey=0.2,
+    negative=0.025,
+    fill=0.85,
+    grey=0.22,
     soften=0.33,
     poor_light=0.26,
     aim_at_mark=0.65,

@@ -33,7 +33,7 @@ _Frame = tuple[NDArray[np.uint8], NDArray[np.float64]]
 @dataclass(frozen=True)
 class _Batch:
     crops: list[Crop]
-    empty: list[Crop]
+    decoys: list[Crop]
     """To be mined."""
     frames: list[_Frame]
     mosaic: int = 1
@@ -114,10 +114,10 @@ class StudentTask(Task):
         if self._counted and random.random() < self._counted_share:
             return _Batch([], [], list(self._draw_frames(random)))
         crops = [self._crops.draw(random) for _ in range(self.schedule.batch)]
-        empty = [self._crops.draw_empty(random) for _ in range(self._recipe.mined_from)]
-        count = len(crops) + bool(empty)
+        decoys = [self._crops.draw_decoy(random) for _ in range(self._recipe.mined_from)]
+        count = len(crops) + bool(decoys)
         mosaics = [side for side in self._recipe.mosaics if count % side**2 == 0]
-        return _Batch(crops, empty, [], int(random.choice(mosaics or [1])))
+        return _Batch(crops, decoys, [], int(random.choice(mosaics or [1])))
 
     def _draw_frames(self, random: Random) -> Iterator[_Frame]:
         """A count holds only for the whole frame. Together they have about a batch's pixels."""
@@ -134,7 +134,7 @@ class StudentTask(Task):
                 return
 
     def forward(self, batch: _Batch, progress: float) -> Tensor:
-        crops = [*batch.crops, self._hardest(batch.empty)] if batch.empty else batch.crops
+        crops = [*batch.crops, self._hardest(batch.decoys)] if batch.decoys else batch.crops
         self.network.train(progress < self._recipe.live_norms_until)
         for layer in self._frozen:
             layer.eval()
@@ -152,12 +152,13 @@ class StudentTask(Task):
         return whole_count_loss(logits, torch.tensor(counts).float().to(self.device))
 
     @torch.no_grad()
-    def _hardest(self, empty: list[Crop]) -> Crop:
+    def _hardest(self, decoys: list[Crop]) -> Crop:
         self.network.eval()
-        outputs = self.network.maps(self._features([crop.pixels for crop in empty])).as_outputs()
+        outputs = self.network.maps(self._features([crop.pixels for crop in decoys])).as_outputs()
         # Squared, one sure object outweighs a haze.
         seen = outputs["scores"].square() if "scores" in outputs else outputs["density"]
-        return empty[int(seen.sum((1, 2, 3)).argmax())]
+        vacant = np.stack([crop.trust * (1 - crop.covered) for crop in decoys])
+        return decoys[int((seen.sum(1).cpu().numpy() * vacant).sum((1, 2)).argmax())]
 
     def _features(self, pictures: list[NDArray[np.uint8]], mosaic: int = 1) -> Tensor:
         tiles = _joined(torch.from_numpy(np.stack(pictures)).to(self.device), mosaic)
