@@ -9,11 +9,12 @@ from edgecount.analytics.smoothing import RunningMedian
 class AlertState:
     """Changes only once the smoothed count has been on the other side for the whole hold time."""
 
-    def __init__(self, alert: Alert, smoothing_s: float) -> None:
+    def __init__(self, alert: Alert, smoothing_s: float, was_on: bool = False) -> None:
+        """One that `was_on` before a restart goes on as after an outage."""
         self.alert = alert
         self._median = RunningMedian(smoothing_s)
-        self._is_on = False
-        self._is_in_doubt = False
+        self._is_on = was_on
+        self._is_in_doubt = was_on
         self._was_interrupted = False
         self._differs_since: float | None = None
         self._last_clock = -math.inf

@@ -1,5 +1,7 @@
 """The smoothed count and the alerts of one class on one camera."""
 
+from collections.abc import Collection
+
 from edgecount.analytics.alerts import AlertState
 from edgecount.analytics.settings import Alert
 from edgecount.analytics.smoothing import RunningMedian
@@ -13,13 +15,18 @@ class ClassState:
         self._median = RunningMedian(0)
         self._alerts: dict[str, AlertState] = {}
 
-    def set_alerts(self, alerts: list[Alert], smoothing_s: float) -> None:
-        """The smoothing starts anew. An alert that keeps its name keeps its state."""
+    def set_alerts(
+        self, alerts: list[Alert], smoothing_s: float, were_on: Collection[str] = ()
+    ) -> None:
+        """The smoothing starts anew. An alert that keeps its name keeps its state.
+
+        `were_on` names those that were on before a restart.
+        """
         self._median = RunningMedian(smoothing_s)
         earlier = self._alerts
         self._alerts = {}
         for alert in alerts:
-            state = earlier.get(alert.name) or AlertState(alert, smoothing_s)
+            state = earlier.get(alert.name) or AlertState(alert, smoothing_s, alert.name in were_on)
             state.change(alert, smoothing_s)
             self._alerts[alert.name] = state
 

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
+from edgecount.live.alert_memory import AlertMemory
 from edgecount.live.events import Event, Kind
 from edgecount.live.readings import Reading
 
 
 class Changes:
-    """At first a camera is taken to be well, and its alerts to be off."""
+    """At first a camera is taken to be well, and its alerts to be off unless remembered."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory: AlertMemory) -> None:
+        self.memory = memory
         self._status = "ok"
-        self._alerts_on: set[tuple[str, str]] = set()
-        """By class and name."""
+        self._told: dict[tuple[str, str], bool | None] = {}
+        """By class and name. A remembered alert is None, so that either state is told."""
 
     def events(self, reading: Reading) -> Iterator[Event]:
         status = "turned" if reading.is_turned and not reading.problem else reading.status
@@ -27,8 +29,11 @@ class Changes:
             yield _event(reading, "crossing", details, crossing.seconds_ago)
         for name, is_on in reading.alerts.items():
             key = (reading.class_name, name)
-            if is_on is not None and is_on != (key in self._alerts_on):
-                self._alerts_on ^= {key}
+            if key not in self._told:
+                self._told[key] = None if self.memory.holds(*key) else False
+            if is_on is not None and is_on != self._told[key]:
+                self._told[key] = is_on
+                self.memory.note(*key, is_on)
                 yield _event(reading, "alert", {**counted, "alert": name, "on": is_on})
 
 

@@ -15,6 +15,7 @@ from edgecount.analytics.turning import TURNED
 from edgecount.analytics.zones import Zoned
 from edgecount.cameras.frames import Frame
 from edgecount.cameras.sources.source import is_file
+from edgecount.live.alert_memory import AlertMemory
 from edgecount.live.camera_counter import CameraCounter, Prepared
 from edgecount.live.changes import Changes
 from edgecount.live.clock import ClockCheck
@@ -54,7 +55,7 @@ class Reporter:
         self.counter = counter
         self.spaces: list[Space] = []
         """Those that have a door on this camera."""
-        self._changes = Changes()
+        self._changes = Changes(AlertMemory(counter.camera))
         self._states: dict[str, ClassState] = {}
         self._following: Following | None = None
         self._guard: ViewGuard | None = None
@@ -75,10 +76,13 @@ class Reporter:
         if not is_same_camera:
             self._outage = _Outage()
             self._played = {}
+            self._changes.memory = AlertMemory(counter.camera)
         earlier = self._states
         self._states = {name: earlier.get(name) or ClassState() for name in counter.classes}
         for name, state in self._states.items():
-            state.set_alerts(counter.alerts[name], counter.settings.smoothing)
+            alerts = counter.alerts[name]
+            were_on = [each.name for each in alerts if self._changes.memory.holds(name, each.name)]
+            state.set_alerts(alerts, counter.settings.smoothing, were_on)
         settings = counter.settings
         if not settings.has_tracks:
             self._following = None

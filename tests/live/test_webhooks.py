@@ -7,10 +7,12 @@ import time
 import weakref
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from edgecount.live.alert_memory import AlertMemory
 from edgecount.live.changes import Changes
 from edgecount.live.events import Event
 from edgecount.live.outputs.events import EventsFile
@@ -43,7 +45,7 @@ def sending(url, patience=EAGER, **settings):
 
 
 def test_only_changes_are_events():
-    changes = Changes()
+    changes = Changes(AlertMemory(SimpleNamespace(is_live=False)))
     steps = [
         {"alerts": {"busy": False}},
         {"alerts": {"busy": True}},
