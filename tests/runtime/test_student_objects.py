@@ -74,7 +74,7 @@ def test_a_small_object_beside_a_large_one_keeps_its_point():
 
 
 def with_a_half_look(full, half, scale=1.0, near_px=64):
-    """What is found, and the rows of each further look. The objects are as the network sees them."""
+    """What is found, and the rows of each further look. Objects are as the network sees them."""
     pipeline = replace(PIPELINE, scale=scale, near_px=near_px)
     looks = []
 
