@@ -1,6 +1,7 @@
 """Measure the figures of docs/lines.md, by playing clips through `watch`.
 
 python -m scripts.score_crossings starters CLIPS            # the table's rows for the starters
+python -m scripts.score_crossings frames CLIPS FOLDER       # what each clip's student learns from
 python -m scripts.score_crossings students CLIPS BUNDLES    # BUNDLES has one named for each clip
 python -m scripts.score_crossings identities SEQUENCE       # a folder in MOT's layout
 python -m scripts.score_crossings spoiled WALKERS CROWD     # faulty videos, and a crowd's photo
@@ -13,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import av
+import msgspec
 import numpy as np
 import typer
 from scipy.optimize import linear_sum_assignment
@@ -24,7 +27,9 @@ from edgecount.live.watch import Watch
 from edgecount.runtime.results import cause_of, in_words
 from harness.clips import write_site
 from harness.walkers import DOOR, LEVEL
+from scripts.label_files import write_points
 
+POINTS = Path(__file__).with_name("clip_points.toml")
 EVERY_FRAME = 1000
 InOut = tuple[int, int]
 
@@ -126,8 +131,8 @@ def print_row(folder: Path, runs: list[tuple[str | Path, Clip]], rate: float) ->
         figures = "{}/{} for {}/{}".format(*totals, *clip.truth)
         parts.append(f"{Path(clip.file).stem} {figures}{marks_of(readings)}")
     accuracy = 1 - errors / sum(sum(clip.truth) for _, clip in runs)
-    frames = "every frame" if rate == EVERY_FRAME else f"{rate:g} a second"
-    print(f"{accuracy:.0%}, {errors} off, at {frames}: {', '.join(parts)}", flush=True)
+    pace = "every frame" if rate == EVERY_FRAME else f"{rate:g} a second"
+    print(f"{accuracy:.0%}, {errors} off, at {pace}: {', '.join(parts)}", flush=True)
 
 
 def encode(video: Path, *arguments: str | Path) -> Path:
@@ -144,6 +149,18 @@ def starters(clips: Path, rows: str = ",".join(STARTERS), rate: float | None = N
 
 
 @app.command()
+def frames(clips: Path, folder: Path) -> None:
+    for file, classes in msgspec.toml.decode(POINTS.read_bytes()).items():
+        ((name, points),) = classes.items()
+        (own := folder / Path(file).stem).mkdir(parents=True)
+        with av.open(clips / file) as video:
+            for number, frame in enumerate(video.decode(video=0)):
+                if (places := points.get(str(number))) is not None:
+                    frame.to_image().save(picture := own / f"{number:04}.jpg", quality=95)
+                    write_points(picture, [name] * len(places), places)
+
+
+@app.command()
 def students(clips: Path, bundles: Path, rate: float = 10) -> None:
     for chosen in (SECOND_HALVES, [CONVEYOR]):
         runs = [(bundles.resolve() / Path(clip.file).stem, clip) for clip in chosen]
@@ -156,8 +173,8 @@ def identities(sequence: Path, bundle: str = "people", fps: int = 25) -> None:
     """IDF1 (Ristani et al. 2016). A firm track is on a person if it is in their box's top third."""
     boxes = np.loadtxt(sequence / "gt/gt.txt", delimiter=",", usecols=range(6))
     with tempfile.TemporaryDirectory() as folder:
-        frames = ("-framerate", str(fps), "-i", sequence / "img1/%06d.jpg", "-crf", "12")
-        readings = played(bundle, encode(Path(folder) / "sequence.mp4", *frames), [DOOR])
+        source = ("-framerate", str(fps), "-i", sequence / "img1/%06d.jpg", "-crf", "12")
+        readings = played(bundle, encode(Path(folder) / "sequence.mp4", *source), [DOOR])
     pairs = []
     followed = 0
     for frame, reading in enumerate(readings, start=1):

@@ -5,7 +5,6 @@ python -m scripts.score_site belt DATA FOLDER              # DATA holds cutouts/
 python -m scripts.score_site draws BUNDLE FIRST LATER      # how often a stored fit does harm
 """
 
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +22,7 @@ from edgecount.runtime.choice.selection import open_backend
 from edgecount.runtime.images import upright_size
 from edgecount.runtime.predictor import Predictor
 from edgecount.training.collage import read_cutouts
+from scripts.label_files import write_points
 from scripts.score_students import belt_frame
 
 app = typer.Typer(add_completion=False)
@@ -45,13 +45,7 @@ def belt(data: Path, folder: Path, classes: str = "coins,tomatoes") -> None:
         for seed in seeds:
             picture, names, places = belt_frame(np.random.default_rng(seed), cutouts)
             picture.save(path := folder / part / f"{seed}.jpg", quality=90)
-            shapes = [
-                {"label": name, "shape_type": "point", "points": [place]}
-                for name, place in zip(names, places.tolist(), strict=True)
-            ]
-            path.with_suffix(".json").write_text(
-                json.dumps({"imagePath": path.name, "shapes": shapes})
-            )
+            write_points(path, names, places.tolist())
 
 
 @app.command()

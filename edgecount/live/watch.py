@@ -167,7 +167,8 @@ class Watch:
         self._status.is_reload_refused = False
         systemd.notify("STATUS=")
         models = ", ".join(dict.fromkeys(counter.model for counter in new.counters))
-        said = f"reloaded: {len(new.cameras)} cameras, counting with model {models}"
+        cameras = "1 camera" if len(new.cameras) == 1 else f"{len(new.cameras)} cameras"
+        said = f"reloaded: {cameras}, counting with model {models}"
         removed = ", ".join(removed_parts(old.site, new.site))
         if removed:
             _log.warning("%s, but without %s; is the site file whole?", said, removed)

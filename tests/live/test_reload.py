@@ -78,7 +78,7 @@ def test_a_site_changes_while_its_connections_totals_and_alerts_stay(mjpeg, tmp_
             door |= {"smoothing": 2}
             write_site(tmp_path, bundle, [door], outputs={"jsonl": "new.jsonl"}, **tables)
             said = reloaded(watcher)
-            assert "reloaded: 1 cameras" in said and "without the camera 'hall'" in said
+            assert "reloaded: 1 camera," in said and "without the camera 'hall'" in said
             model = watcher.next_line(camera="door")["model"]
             assert first["model"] != model == Bundle.open(bundle).identifier
             assert [sample.labels["model"] for sample in metric(port, "model_info")] == [model]
