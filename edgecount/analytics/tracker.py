@@ -105,6 +105,8 @@ class Tracks:
     velocities: Floats
     """(tracks, 2): in a second, without the movement of the whole picture."""
     sizes: Floats
+    may_be_large: bool
+    """As in `Sightings`."""
     scores: Floats
     """Of the last sighting."""
     best_scores: Floats
@@ -193,6 +195,7 @@ class Tracker:
             expected=tracks["expected"],
             velocities=tracks["velocity"],
             sizes=tracks["size"],
+            may_be_large=sightings.may_be_large,
             scores=tracks["score"],
             best_scores=tracks["best_score"],
             is_stirring=tracks["is_stirring"],

@@ -37,6 +37,8 @@ _ALWAYS_OVER_S = 3.0
 # In sizes: how far from a body its limbs and its shadow may be, and its length.
 _NEAR = 3.0
 _BODY_LENGTH = 7.0
+# The first for a thing of unknown size, as a share of the frame's longer side.
+_NEAR_IF_LARGE = 0.2
 # Under a low camera, feet are this share of the way from their head to the picture's middle.
 _LEANING = 0.55
 
@@ -136,7 +138,8 @@ class UnexplainedMovement:
         inwards = _LEANING * (np.divide(tracks.frame_size, 2) - heads)
         from_heads = self._middles[pieces, None] - heads
         from_bodies = np.minimum(_distances(from_heads, below), _distances(from_heads, inwards))
-        is_near = from_bodies < _NEAR * sizes
+        reaches = _NEAR_IF_LARGE * max(tracks.frame_size) if tracks.may_be_large else _NEAR * sizes
+        is_near = from_bodies < reaches
         speeds = self._inward[pieces] @ tracks.velocities[rows].T * np.sign(moves)[:, None]
         return np.asarray((is_near & (speeds > -sizes)).any(axis=1))
 

@@ -97,7 +97,7 @@ def _with_sizes(marks: Marks, sizes: NDArray[np.float32] | None) -> Marks:
 
 def _marks(result: Result, number: int) -> Marks:
     """Their weights add up to the count, unless that is mere noise."""
-    if result.density is None or result.sizes is not None:
+    if result.density is None or result.are_objects:
         return _with_sizes(Marks.at(result.require_points()[:, :2], number), result.sizes)
     density, parts = result.density, []
     cell_size = np.divide((result.width, result.height), density.shape[::-1])

@@ -45,8 +45,10 @@ class Found:
     sizes: NDArray[np.float32] | None = None
     """(points,): in pixels, the side of a square with the area of each object's box.
 
-    Only a student that finds objects gives them. A person's is that of the head.
+    Only a student that has learnt them gives them. A person's is that of the head.
     """
+    are_objects: bool = field(default=False, repr=False)
+    """Whether the points are a student's objects, which it counts in place of its density."""
     faint: NDArray[np.float32] | None = field(default=None, repr=False)
     """(peaks, 4): x, y, score and size of the peaks that are too low to count, for tracking."""
     doubts: tuple[str, ...] = ()
@@ -56,7 +58,7 @@ class Found:
 
     @cached_property
     def density(self) -> Map | None:
-        """(rows, columns): covers the whole picture. With `sizes`, it sums only near the count."""
+        """(rows, columns): covers the whole picture. For objects, it sums only near the count."""
         return self.make_density() if self.make_density else None
 
     @property
@@ -70,7 +72,7 @@ class Found:
 
     def scaled(self, factor: float) -> "Found":
         """With the count scale that `calibrate` fits to a density."""
-        if self.make_density is None or self.sizes is not None or factor == 1:
+        if self.make_density is None or self.are_objects or factor == 1:
             return self
         return replace(
             self,
@@ -146,7 +148,7 @@ class Result(Found):
 
     def parts(self: _Self, regions: list[Region]) -> list[_Self]:
         """What lies in each region."""
-        needs_map = self.sizes is None and not self.count_in
+        needs_map = not (self.are_objects or self.count_in)
         density = self.make_density() if self.make_density and needs_map else None
         return [self._part(region, density) for region in regions]
 
@@ -192,7 +194,7 @@ class Drawing:
             label += " (doubtful)"
             self._causes |= dict.fromkeys(map(cause_of, result.doubts))
         # A heat map can show one class only, and objects are shown by their circles.
-        is_heat_shown = not self._layers and result.sizes is None
+        is_heat_shown = not (self._layers or result.are_objects)
         self._make_density = result.make_density if is_heat_shown else None
         self._layers.append(Layer(label, result.count, result.locate(), result.sizes))
 

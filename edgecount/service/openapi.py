@@ -24,7 +24,7 @@ def description(bundles: list[str], needs_token: bool) -> dict[str, Any]:
         | {"width": _WHOLE, "height": _WHOLE, "backend": _TEXT, "precision": _TEXT},
         points=_list(point)
         | {"description": "In pixels of the upright picture; not from VLCounter."},
-        sizes=_list(_NUMBER) | {"description": "A student's: one for each point, in pixels."},
+        sizes=_list(_NUMBER) | {"description": "If a student has learnt them, in pixels."},
     )
     counted = _object(
         {"results": _list(result), "model": _TEXT},

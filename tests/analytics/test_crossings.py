@@ -1,5 +1,7 @@
 """The tracker and the lines, on figures with known paths."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -189,6 +191,21 @@ def test_what_keeps_crossing_without_a_track_is_marked(seen, masks, is_marked):
         sightings = sightings_of(places_at(paths[:seen], time))
         follower.see(sightings, thumbnail_of(places_at(paths, time)), time)
     assert follower.totals == {"door": [seen, 0]}
+    assert "edgecount label" in follower.mark if is_marked else follower.mark is None
+
+
+@pytest.mark.parametrize(
+    ("seen_every", "may_be_large", "is_marked"),
+    [(1, True, False), (1, False, True), (2, True, True)],
+)
+def test_a_thing_of_unknown_size_explains_its_own_edges(seen_every, may_be_large, is_marked):
+    paths = [path((4 * n, 0.15, 0.45), (4 * n + 3.9, 0.85, 0.45)) for n in range(8)]
+    follower = Follower()
+    for time in np.arange(0, 32, 0.1):
+        sightings = sightings_of(places_at(paths[::seen_every], time))
+        thumbnail = thumbnail_of(places_at(paths, time), size=9 * HEAD)
+        follower.see(replace(sightings, may_be_large=may_be_large), thumbnail, time)
+    assert follower.totals == {"door": [8 // seen_every, 0]}
     assert "edgecount label" in follower.mark if is_marked else follower.mark is None
 
 

@@ -1,8 +1,9 @@
-"""The INT8 graphs that come with the package."""
+"""The bundles that come with the package, and their INT8 graphs."""
 
 import pytest
 
 from edgecount import Counter
+from edgecount.models.checkpoint import load_checkpoint
 from edgecount.runtime.backends import onnx_runtime, openvino
 from edgecount.runtime.bundle import READY, Bundle
 from edgecount.runtime.checks.parity import require_int8_as_at_export
@@ -14,6 +15,10 @@ pytestmark = [
     pytest.mark.usefixtures("own_cache"),
     pytest.mark.parametrize("name", ["people", "vehicles"]),
 ]
+
+
+def test_its_settings_are_those_that_an_export_would_give(name):
+    assert Bundle.open(name).manifest.pipeline == load_checkpoint(name).pipeline()
 
 
 @pytest.mark.openvino

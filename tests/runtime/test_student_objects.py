@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from edgecount import Counter
+from edgecount.analytics.sightings import Sightings
 from edgecount.runtime.checks.parity import judge
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import ParityError, UsageError
@@ -34,8 +35,8 @@ def maps_of(*objects):
     return {name: each[None, None].astype(np.float32) for name, each in maps.items()}
 
 
-def decoded(*objects, scale=1.0):
-    pipeline = replace(PIPELINE, scale=scale)
+def decoded(*objects, scale=1.0, unsized=()):
+    pipeline = replace(PIPELINE, scale=scale, unsized=unsized)
     side = round(SIDE / scale)
     found = pipeline.decode(pipeline.cut(np.zeros((side, side, 3), np.uint8)), maps_of(*objects))
     about = {"class_name": "a", "width": side, "height": side, "backend": "", "precision": ""}
@@ -53,6 +54,18 @@ def test_objects_come_back_in_the_pictures_pixels_with_the_surest_first(scale):
     assert_close(result.faint[:, [0, 1, 3]] * scale, [(100, 41, 10)], 0.01)
     assert result.to_dict()["sizes"] == [40 / scale, 10 / scale]
     assert result.density.shape == (32, 32)
+
+
+def test_a_class_whose_size_was_never_taught_has_objects_without_sizes():
+    objects = (32, 20, 0.7, 16), (90, 98, 0.9, 16), (100, 41, 0.3, 16)
+    result = decoded(*objects, unsized=PIPELINE.classes)
+    assert result.sizes is None and "sizes" not in result.to_dict()
+    assert result.scaled(2).count == 2
+    assert result.within([(0, 0), (0.5, 0), (0.5, 1), (0, 1)]).count == 1
+    followed = Sightings.of(result)
+    assert followed.may_be_large and not Sightings.of(decoded(*objects)).may_be_large
+    assert followed.sizes == pytest.approx([0.025 * SIDE] * 3)
+    assert followed.scores.tolist() == Sightings.of(decoded(*objects)).scores.tolist()
 
 
 @pytest.mark.parametrize(("size", "count"), [(10, 2), (60, 1)])

@@ -11,6 +11,7 @@ from PIL import Image
 from edgecount.labels.layouts import read_dataset
 from edgecount.labels.samples import with_boxes
 from edgecount.models.checkpoint import load_checkpoint
+from edgecount.models.student.family import StudentFamily
 from edgecount.models.student.network import Maps
 from edgecount.runtime.errors import DataError
 from edgecount.training.muon import Muon
@@ -22,6 +23,7 @@ from edgecount.training.student.marks import Marks
 from edgecount.training.student.material import Material
 from edgecount.training.student.mix import read_mix
 from edgecount.training.student.recipes import PRESETS
+from edgecount.training.student.start import student_config
 from edgecount.training.student.targets import crop_targets
 
 BODY = (40, 20, 76, 120)
@@ -149,6 +151,19 @@ def test_a_general_student_that_is_trained_further_ends_half_way_back(classes, k
     _, stored = train_on_labels(PRESETS["general"], material, start, MovesOneBias())
     moved = stored["from_fine.1.bias"] - start.from_fine[1].bias.detach()
     assert moved.numpy() == pytest.approx(kept, abs=1e-5)
+
+
+def test_a_class_has_sizes_once_some_labels_have_shown_them():
+    classes = ("boxed", "people", "pointed")
+    marks = replace(Marks.at([(5, 5)] * 3, range(3)), sizes=np.array([20, np.nan, np.nan]))
+    material = Material(classes, [Source([Example(Path("a.jpg"), marks)])])
+    assert student_config(None, material).unsized == ("people", "pointed")
+    start = load_checkpoint("people").network
+    start.config = student_config(start, material)
+    assert StudentFamily().pipeline(start.config, None).unsized == ("pointed",)
+
+    points = Example(Path("a.jpg"), Marks.at([(5, 5)] * 3, range(3)))
+    assert student_config(start, Material(classes, [Source([points])])).unsized == ("pointed",)
 
 
 def test_muon_turns_a_kernel_towards_its_target_and_keeps_its_length():

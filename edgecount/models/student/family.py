@@ -39,10 +39,11 @@ class StudentFamily(Family):
         }
         if config.finds_objects:
             # A site's student has learnt its one size, and its one scene.
-            if not config.working_height:
+            if not (config.working_height or config.unsized):
                 fields["object_px"] = _OBJECT_PX.get(config.classes)
                 fields["context_px"] = _CONTEXT_PX.get(config.classes)
                 fields["near_px"] = _NEAR_PX.get(config.classes)
+            fields["unsized"] = config.unsized
             fields["view_limits"] = _VIEW_LIMITS.get(config.classes, ViewLimits())
             return ObjectsPipeline(threshold=threshold or USUAL_THRESHOLD, **fields)
         return StudentPipeline(**fields)

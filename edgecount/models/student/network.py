@@ -28,6 +28,8 @@ class StudentConfig(msgspec.Struct, frozen=True):
     """At stride 32."""
     finds_objects: bool = False
     """It gives scores and sizes besides the density."""
+    unsized: tuple[str, ...] = ()
+    """The classes whose labels, in all of its training, said nothing about sizes."""
     taught: tuple[tuple[float, float], ...] = ()
     """A site's student has, for each class, the fewest and the most objects in a training frame."""
 

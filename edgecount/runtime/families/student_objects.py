@@ -75,6 +75,8 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
     """If it is given, a part of a picture counts as well as the whole with this much around it."""
     near_px: Annotated[float, msgspec.Meta(ge=32)] | None = None
     """Objects that are larger in the scaled picture are counted by a look at half its size."""
+    unsized: tuple[str, ...] = ()
+    """The classes whose sizes were never taught. Their results have none."""
     view_limits: ViewLimits = ViewLimits()
 
     @property
@@ -111,7 +113,7 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
         return msgspec.structs.replace(self, scale=scale, object_px=None)
 
     def sightings(self, tiles: Tiles, outputs: Tensors) -> Sightings:
-        finder = msgspec.structs.replace(self, threshold=LEAST_SCORE)
+        finder = msgspec.structs.replace(self, threshold=LEAST_SCORE, unsized=())
         parts = []
         for slot in range(len(self.classes)):
             found = finder.decode(tiles, outputs, slot)
@@ -134,7 +136,8 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
             counted = counted[np.argsort(-counted[:, 2], kind="stable")]
             faint = without_parts(faint, near)
         points = counted[:, :3].copy()
-        return Found(len(counted), points, density.copy, sizes=counted[:, 3].copy(), faint=faint)
+        sizes = None if self.classes[slot] in self.unsized else counted[:, 3].copy()
+        return Found(len(counted), points, density.copy, sizes=sizes, are_objects=True, faint=faint)
 
     def _counted_and_faint(
         self, tiles: Tiles, outputs: Tensors, slot: int, density: Map

@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from edgecount.training.student.examples import Example, Source
 
 
@@ -28,6 +30,11 @@ class Material:
     def has_whole_objects(self) -> bool:
         """Bare counts and a teacher's density do not say where each object is."""
         return all(example.is_labelled for example in self.examples)
+
+    def sized_classes(self) -> set[str]:
+        """Those of which some object's size is known."""
+        each = (example.marks for example in self.examples)
+        return {self.classes[n] for marks in each for n in marks.classes[np.isfinite(marks.sizes)]}
 
     def count_ranges(self) -> tuple[tuple[float, float], ...]:
         """For each class, the fewest and the most objects in a picture that is trained on."""

@@ -15,10 +15,14 @@ _HEADS = ("output.", "scores.", "sizes.")
 
 def student_config(start: Student | None, material: Material) -> StudentConfig:
     """That of `start`, for the material's classes."""
+    sized = material.sized_classes()
+    if start and start.config.finds_objects:
+        sized |= set(start.config.classes) - set(start.config.unsized)
     return msgspec.structs.replace(
         start.config if start else StudentConfig(),
         classes=material.classes,
         finds_objects=material.has_whole_objects,
+        unsized=tuple(name for name in material.classes if name not in sized),
         taught=(),
     )
 
