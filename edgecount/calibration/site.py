@@ -127,10 +127,12 @@ def tabulate(
             for one_pass in present.passes(counts):
                 outputs = present.infer(one_pass, first_look.inputs)
                 tiles, outputs = group[0].settled(one_pass, first_look, outputs)
+                looks = present.further_looks(one_pass)
                 for predictor in group:
                     # Another setting that fills a tile is no good one, and costly to try.
                     is_present = predictor is tried[0][0]
-                    for r in predictor.decode(one_pass, tiles, outputs, may_look_again=is_present):
+                    run = looks if is_present or not present.pipeline.tiles_can_fill else None
+                    for r in predictor.decode_with(one_pass, tiles, outputs, run):
                         low_counts += is_present and r.may_be_low
                         is_usable = is_present or not r.may_be_low
                         found[r.class_name][predictor].append(r.count if is_usable else np.nan)

@@ -17,6 +17,14 @@ class Changes:
         self._told: dict[tuple[str, str], bool | None] = {}
         """By class and name. A remembered alert is None, so that either state is told."""
 
+    def move_to(self, memory: AlertMemory) -> None:
+        """For a camera whose source has changed, while its alerts go on."""
+        for key, is_on in self._told.items():
+            if is_on is not False:
+                self.memory.note(*key, is_on=False)
+                memory.note(*key, is_on=True)
+        self.memory = memory
+
     def events(self, reading: Reading) -> Iterator[Event]:
         status = "turned" if reading.is_turned and not reading.problem else reading.status
         if status != self._status:

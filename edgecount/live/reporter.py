@@ -76,7 +76,7 @@ class Reporter:
         if not is_same_camera:
             self._outage = _Outage()
             self._played = {}
-            self._changes.memory = AlertMemory(counter.camera)
+            self._changes.move_to(AlertMemory(counter.camera))
         earlier = self._states
         self._states = {name: earlier.get(name) or ClassState() for name in counter.classes}
         for name, state in self._states.items():

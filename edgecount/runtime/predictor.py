@@ -80,11 +80,18 @@ class Predictor:
         """`inputs` are those of a picture's tiles, or of some of them."""
         return self.backend.run(one_pass.joined_with(inputs))
 
-    def decode(
-        self, one_pass: Pass, tiles: Tiles, outputs: Tensors, *, may_look_again: bool = True
+    def further_looks(self, one_pass: Pass) -> Run:
+        """For one picture."""
+        return _without_repeats(partial(self.infer, one_pass))
+
+    def decode(self, one_pass: Pass, tiles: Tiles, outputs: Tensors) -> list[Result]:
+        """A family may run the graph again, on what needs a closer or a wider look."""
+        return self.decode_with(one_pass, tiles, outputs, self.further_looks(one_pass))
+
+    def decode_with(
+        self, one_pass: Pass, tiles: Tiles, outputs: Tensors, run: Run | None
     ) -> list[Result]:
-        """A family may run the graph again, on a part of the picture that needs a closer look."""
-        run = _without_repeats(partial(self.infer, one_pass)) if may_look_again else None
+        """Without `run`, it takes no further look."""
         results = []
         for number, slot in one_pass.slots.items():
             counted = self.classes[number]

@@ -62,6 +62,18 @@ def test_only_changes_are_events():
     assert found == [[], [True], ["unavailable"], [], ["ok"], ["turned"], ["ok", False]]
 
 
+def test_an_alert_is_remembered_for_its_cameras_new_source(own_cache):
+    old, new = (
+        AlertMemory(SimpleNamespace(is_live=True, name="a", shown_source=source))
+        for source in ("rtsp://old", "rtsp://new")
+    )
+    changes = Changes(old)
+    list(changes.events(replace(READING, alerts={"busy": True, "empty": False})))
+    changes.move_to(new)
+    name = READING.class_name
+    assert new.holds(name, "busy") and not new.holds(name, "empty") and not old.holds(name, "busy")
+
+
 def test_a_waiting_event_keeps_no_arrays_alive(tmp_path):
     output = EventsFile(tmp_path / "events.jsonl")
     array = np.zeros((1, 3))

@@ -1,17 +1,24 @@
 """A student's objects: from the maps to results, zones and bundles."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from PIL import Image
 
 from edgecount import Counter
 from edgecount.analytics.sightings import Sightings
+from edgecount.calibration.site import tabulate
+from edgecount.runtime.backends.base import Backend
 from edgecount.runtime.checks.parity import judge
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.errors import ParityError, UsageError
 from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.families.student_objects import ObjectsPipeline
+from edgecount.runtime.manifest import fixed_classes
 from edgecount.runtime.peaks import object_peaks
+from edgecount.runtime.predictor import Predictor
 from edgecount.runtime.results import Result
 from tests.support import assert_close
 
@@ -113,6 +120,13 @@ def test_a_near_object_counts_once_and_a_far_one_behind_it_stays(scale):
     assert not len(found.faint)
 
 
+def test_a_car_that_both_looks_see_beside_a_bus_stays():
+    full = [(42, 62, 0.9, 80), (94, 62, 0.8, 36)]
+    found, _ = with_a_half_look(full, [(21, 31, 0.9, 40), (47, 31, 0.7, 18)])
+    assert_close(found.sizes, [80, 36], 1e-3)
+    assert with_a_half_look(full, [(21, 31, 0.9, 40)])[0].count == 1
+
+
 def test_a_near_object_that_is_only_faint_at_first_is_found():
     assert with_a_half_look([(30, 62, 0.3, 56)], [HALVED_CAR])[0].count == 1
 
@@ -120,6 +134,22 @@ def test_a_near_object_that_is_only_faint_at_first_is_found():
 @pytest.mark.parametrize("half", [[(32, 31, 0.2, 40)], [(15, 31, 0.9, 28)]])
 def test_the_half_look_changes_nothing_unless_it_finds_a_near_object(half):
     assert with_a_half_look(ENDS_OF_A_CAR, half)[0].count == 2
+
+
+def test_calibrate_takes_the_half_look_at_every_threshold_and_runs_it_once(tmp_path):
+    looks = []
+
+    def run(inputs):
+        looks.append(rows := inputs["tiles"].shape[1])
+        maps = maps_of(*(ENDS_OF_A_CAR if rows == SIDE else [HALVED_CAR]))
+        return {name: each[..., : rows // 4, : rows // 4] for name, each in maps.items()}
+
+    backend = SimpleNamespace(run=run, shortcuts=Backend.shortcuts, name="", precision="")
+    predictor = Predictor(replace(PIPELINE, near_px=64), fixed_classes(PIPELINE.classes), backend)
+    Image.new("RGB", (SIDE, SIDE)).save(path := tmp_path / "car.png")
+    thresholds = [{"threshold": 0.4}, {"threshold": 0.5}]
+    _, (counted,), _ = tabulate(predictor, [thresholds], {path: {"people": 1}})
+    assert counted.found.tolist() == [[1], [1]] and looks == [SIDE, SIDE // 2]
 
 
 def test_only_a_large_object_costs_a_half_look_and_a_stored_bundle_takes_none():

@@ -126,6 +126,8 @@ class Pipeline(
     """Cheaper tilings that `--max-drift` may try."""
     empty_outputs: ClassVar[dict[str, float]] = {}
     """The value that means "nothing here", for the outputs where that is not 0."""
+    tiles_can_fill: ClassVar[bool] = False
+    """Whether a tile holds only so many objects, and is then looked at more closely."""
 
     tile: int = 256
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)

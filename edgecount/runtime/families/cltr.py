@@ -50,6 +50,7 @@ class CltrPipeline(ScaledPipeline, frozen=True, kw_only=True, tag="cltr"):
     # The first is the mildest that saves a row and a column of tiles in a 1920x1080 frame.
     tiling_shortcuts: ClassVar = ({"scale": 0.93}, {"scale": 0.75}, {"scale": 0.66})
     empty_outputs: ClassVar = {"logits": -30.0}
+    tiles_can_fill: ClassVar = True
     view_limits: ClassVar = ViewLimits(least_highlights=110, most_shadows=70)
 
     tile: int = TILE

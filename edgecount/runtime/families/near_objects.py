@@ -21,8 +21,12 @@ def may_hold_a_part(peaks: Objects, near_size: float) -> bool:
     return bool((is_large & (peaks[:, 2] > _LEAST_PART_SCORE)).any())
 
 
-def without_parts(peaks: Objects, near: Objects) -> Objects:
-    """The peaks that lie on none of the `near` objects. A far one behind a near one stays."""
-    distances = np.linalg.norm(peaks[:, None, :2] - near[:, :2], axis=2)
-    is_part = (distances < _REACH * near[:, 3]) & (peaks[:, 3:] > _LEAST_PART * near[:, 3])
-    return peaks[~is_part.any(axis=1)]
+def without_parts(peaks: Objects, halved: Objects, near_size: float) -> Objects:
+    """The peaks that lie on no near object, of all that the look at half the size has counted.
+
+    A far object behind a near one stays, and so does a car that both looks see beside a bus.
+    """
+    distances = np.linalg.norm(peaks[:, None, :2] - halved[:, :2], axis=2) / halved[:, 3]
+    distances[peaks[:, 3:] <= _LEAST_PART * halved[:, 3]] = np.inf
+    lies_on_one = distances.min(axis=1) < _REACH
+    return peaks[~(lies_on_one & (halved[distances.argmin(axis=1), 3] > near_size))]

@@ -131,10 +131,8 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
         # The result outlives `outputs`, which a camera may write over.
         density = self.joined(outputs["density"][:, slot], tiles).copy()
         counted, faint = self._counted_and_faint(tiles, outputs, slot, density)
-        if run and len(near := self._near_objects(tiles, np.r_[counted, faint], slot, run)):
-            counted = np.r_[without_parts(counted, near), near]
-            counted = counted[np.argsort(-counted[:, 2], kind="stable")]
-            faint = without_parts(faint, near)
+        if run:
+            counted, faint = self._with_near_objects(tiles, counted, faint, slot, run)
         points = counted[:, :3].copy()
         sizes = None if self.classes[slot] in self.unsized else counted[:, 3].copy()
         return Found(len(counted), points, density.copy, sizes=sizes, are_objects=True, faint=faint)
@@ -156,20 +154,27 @@ class ObjectsPipeline(StudentPipeline, frozen=True, kw_only=True, tag="student-o
         rows[:, 3] = np.exp(log_sizes.flat[cells]) * np.sqrt(factors.prod())
         return rows[: len(counted)], rows[len(counted) :]
 
-    def _near_objects(self, tiles: Tiles, peaks: Objects, slot: int, run: Run) -> Objects:
+    def _with_near_objects(
+        self, tiles: Tiles, counted: Objects, faint: Objects, slot: int, run: Run
+    ) -> tuple[Objects, Objects]:
         """The look at half the size may itself take one more."""
         if self.near_px is None or min(tiles.resized_size) < self.near_px:
-            return peaks[:0]
+            return counted, faint
         near_size = self.near_px / tiles.scale
-        if not may_hold_a_part(peaks, near_size):
-            return peaks[:0]
+        if not may_hold_a_part(np.r_[counted, faint], near_size):
+            return counted, faint
         halving = msgspec.structs.replace(
             self, working_height=tiles.resized_size[1], max_side=None, scale=0.5
         )
         half = halving.cut(tiles.as_scaled())
         found = self.decode(half, run(half.inputs), slot, run)
         assert found.points is not None and found.sizes is not None
-        return np.c_[found.points, found.sizes][found.sizes > near_size]
+        halved = np.c_[found.points, found.sizes]
+        if not len(near := halved[found.sizes > near_size]):
+            return counted, faint
+        counted = np.r_[without_parts(counted, halved, near_size), near]
+        surest_first = np.argsort(-counted[:, 2], kind="stable")
+        return counted[surest_first], without_parts(faint, halved, near_size)
 
     def count_slopes(self, outputs: Tensors) -> Tensors:
         distance = (outputs["scores"] - self.threshold) / _SOFTNESS

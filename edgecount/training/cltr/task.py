@@ -204,7 +204,7 @@ class CltrTask(Task):
             tiles = predictor.prepare(read_picture(sample.path))
             outputs = predictor.infer(one_pass, tiles.inputs)
             # So low a threshold fills tiles that the chosen one will not.
-            (result,) = predictor.decode(one_pass, tiles, outputs, may_look_again=False)
+            (result,) = predictor.decode_with(one_pass, tiles, outputs, None)
             found.append(result.require_points())
         true = np.array([sample.count for sample in self._validation])
         counts = np.array([(points[:, 2:] >= _THRESHOLDS).sum(axis=0) for points in found])

@@ -126,7 +126,8 @@ def _answers(network: Student, examples: list[Example], height: int | None) -> l
     for example in examples:
         tiles = predictor.prepare(read_picture(example.path))
         outputs = predictor.backend.run(tiles.inputs)
-        decoded = (each.decode(one_pass, tiles, outputs) for each in (predictor, strictest))
+        # What a further look replaces depends on the threshold, which is still to be chosen.
+        decoded = (p.decode_with(one_pass, tiles, outputs, None) for p in (predictor, strictest))
         for number, (result, always) in enumerate(zip(*decoded, strict=True)):
             if number not in example.unlabelled:
                 answers.append(_Answer(result, always, example, number))
