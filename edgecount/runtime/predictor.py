@@ -72,6 +72,11 @@ class Predictor:
                 return closer
         return tiles, outputs
 
+    def settled_look(self, one_pass: Pass, picture: Pixels) -> tuple[Tiles, Tensors]:
+        """At the size that suits the picture."""
+        tiles = self.first_look(picture)
+        return self.settled(one_pass, tiles, self.infer(one_pass, tiles.inputs))
+
     def look(self, one_pass: Pass, picture: Pixels, scale: float) -> tuple[Tiles, Tensors]:
         tiles = self.prepare(picture, scale)
         return tiles, self.infer(one_pass, tiles.inputs)

@@ -25,6 +25,7 @@ from edgecount.training.student.shortcuts import quick_input, take_shortcuts
 from edgecount.training.student.start import new_student
 from edgecount.training.student.targets import crop_targets
 from edgecount.training.student.task import StudentTask
+from edgecount.training.student.validation import validate
 from edgecount.training.task import TrainingData
 
 A_DOT = Example(Path("dot.png"), Marks.at([(1, 1)]))
@@ -72,6 +73,18 @@ def test_the_decoy_that_is_learnt_has_the_most_false_objects_not_the_most_object
     assert task._hardest([few, many]) is many
     assert task._hardest([dataclasses.replace(many, covered=many.covered + 1), few]) is few
     assert task._hardest([dataclasses.replace(many, trust=many.trust * 0), few]) is few
+
+
+def test_a_threshold_is_judged_at_the_size_at_which_the_bundle_counts(tmp_path, own_cache):
+    scene, _ = scene_with_heads((384, 320), 3)
+    scene.resize((1536, 1280)).save(path := tmp_path / "enlarged.png")
+    counts = []
+    for scale in (None, 1):
+        with Counter("people", precision="fp32", scale=scale) as counter:
+            counts.append(counter.count(path).count)
+    people = load_checkpoint("people")
+    judged = validate(people.network, {"": [Example(path)]}, None, people.description.threshold)
+    assert judged.figures["MAE"] == counts[0] != counts[1]
 
 
 def test_the_labels_name_the_classes():

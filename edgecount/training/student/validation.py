@@ -124,8 +124,7 @@ def _answers(network: Student, examples: list[Example], height: int | None) -> l
     (one_pass,) = predictor.passes()
     answers = []
     for example in examples:
-        tiles = predictor.prepare(read_picture(example.path))
-        outputs = predictor.backend.run(tiles.inputs)
+        tiles, outputs = predictor.settled_look(one_pass, read_picture(example.path))
         # What a further look replaces depends on the threshold, which is still to be chosen.
         decoded = (p.decode_with(one_pass, tiles, outputs, None) for p in (predictor, strictest))
         for number, (result, always) in enumerate(zip(*decoded, strict=True)):

@@ -103,7 +103,6 @@ def _counts(model: Model, examples: list[Example]) -> dict[str, Floats]:
     (one_pass,) = predictor.passes()
     counts = []
     for example in examples:
-        tiles = predictor.first_look(read_picture(example.path))
-        tiles, outputs = predictor.settled(one_pass, tiles, predictor.infer(one_pass, tiles.inputs))
+        tiles, outputs = predictor.settled_look(one_pass, read_picture(example.path))
         counts.append([result.count for result in predictor.decode(one_pass, tiles, outputs)])
     return dict(zip(network.config.classes, np.array(counts, np.float64).T, strict=True))
