@@ -26,6 +26,7 @@ from edgecount.training.student.start import new_student
 from edgecount.training.student.targets import crop_targets
 from edgecount.training.student.task import StudentTask
 from edgecount.training.student.validation import validate
+from edgecount.training.student.worth import held_out_worth
 from edgecount.training.task import TrainingData
 
 A_DOT = Example(Path("dot.png"), Marks.at([(1, 1)]))
@@ -85,6 +86,20 @@ def test_a_threshold_is_judged_at_the_size_at_which_the_bundle_counts(tmp_path, 
     people = load_checkpoint("people")
     judged = validate(people.network, {"": [Example(path)]}, None, people.description.threshold)
     assert judged.figures["MAE"] == counts[0] != counts[1]
+
+
+def test_what_is_found_or_marked_in_an_ignored_box_is_no_error(tmp_path):
+    scene_with_heads((384, 320), 3)[0].save(path := tmp_path / "scene.png")
+    people = load_checkpoint("people")
+    model = people.network, people.description.threshold
+
+    def errors(ignored):
+        sets = {"": [Example(path, Marks.at([(5, 5), (379, 5)]), ignored=ignored)]}
+        (worth,) = held_out_worth(model, None, Material(("people",), [], sets))
+        return validate(model[0], sets, None, model[1]).figures["MAE"], worth.errors.mae
+
+    assert min(errors(None)) > 5
+    assert errors(np.array([[0, 10, 384, 320], [200, 0, 384, 10]])) == (1, 1)
 
 
 def test_the_labels_name_the_classes():

@@ -11,6 +11,8 @@ from scipy.spatial import KDTree
 
 from edgecount.labels.samples import PEOPLE, WORDS_FOR_PEOPLE, Sample
 from edgecount.runtime.errors import DataError
+from edgecount.runtime.polygons import Region
+from edgecount.runtime.results import Result
 from edgecount.training.student.boxes import CROWD, BoxKind, kind_of_people_boxes, marks_of
 from edgecount.training.student.marks import Floats, Marks
 
@@ -49,6 +51,23 @@ class Example:
             return np.inf
         places = self.marks.places
         return float(np.median(KDTree(places).query(places, [2])[0]))
+
+    @property
+    def scored_marks(self) -> Marks:
+        """Those outside the ignored boxes, where a find is neither right nor wrong."""
+        return self.marks[self._scored_region(1, 1).contains(*self.marks.places.T)]
+
+    def scored_part(self, result: Result) -> Result:
+        """What is to be compared with `scored_marks`."""
+        if self.ignored is None:
+            return result
+        return result.parts([self._scored_region(result.width, result.height)])[0]
+
+    def _scored_region(self, width: int, height: int) -> Region:
+        """In units of this many pixels."""
+        boxes = [] if self.ignored is None else self.ignored / (width, height, width, height)
+        holes = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, y0, x1, y1 in boxes]
+        return Region([], holes)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,9 @@ class _Answer:
     def __init__(self, result: Result, strictest: Result, example: Example, number: int) -> None:
         """`strictest` has the objects that count at any threshold."""
         self.example = example
-        self.truth = example.marks[example.marks.classes == number]
+        result = example.scored_part(result)
+        marks = example.scored_marks
+        self.truth = marks[marks.classes == number]
         self.true_count = float(self.truth.weights.sum())
         self._size = (result.width, result.height)
         self._points = result.require_points().astype(np.float64)

@@ -69,7 +69,7 @@ def _worth(
     is_comparable = start is not None and bool(set(start[0].config.classes) & set(classes))
     before = _counts(start, examples) if start and is_comparable else {}
     after = _counts(trained, examples)
-    truths = np.array([example.marks.counts(len(classes)) for example in examples])
+    truths = np.array([example.scored_marks.counts(len(classes)) for example in examples])
     worths = []
     for number, name in enumerate(classes):
         rows = np.flatnonzero([number not in example.unlabelled for example in examples])
@@ -104,5 +104,6 @@ def _counts(model: Model, examples: list[Example]) -> dict[str, Floats]:
     counts = []
     for example in examples:
         tiles, outputs = predictor.settled_look(one_pass, read_picture(example.path))
-        counts.append([result.count for result in predictor.decode(one_pass, tiles, outputs)])
+        results = predictor.decode(one_pass, tiles, outputs)
+        counts.append([example.scored_part(result).count for result in results])
     return dict(zip(network.config.classes, np.array(counts, np.float64).T, strict=True))
