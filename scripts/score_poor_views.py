@@ -80,7 +80,7 @@ def things(data: Path, count: int) -> list[tuple[Image.Image, str, float]]:
 def cases_of(starter: str, data: Path, report: Path) -> list[Case]:
     """The slow starters get few and small ones."""
     if starter == "objects":
-        return [(picture, name) for picture, name, _ in things(data, 4)]
+        return [(picture, name) for picture, name, _ in things(data, 16)]
     if starter == "vehicles":
         roads = photos(report / "vehicles-overpass/images", 16)
         pictures = [ImageOps.contain(each, (min(each.width, 768),) * 2) for each in roads]
