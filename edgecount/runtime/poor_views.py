@@ -1,4 +1,4 @@
-"""Darkness, noise, blur and glare, in the pixels that the network sees.
+"""Darkness, noise, blur, glare and lack of colour, in the pixels that the network sees.
 
 They are measured on a fixed number of short runs of pixels, so the cost does not grow with the
 picture. Levels are luma, from 0 (black) to 255 (white). scripts/score_poor_views.py scores the
@@ -17,6 +17,7 @@ TOO_DARK = "poor light: light the scene, or lengthen the camera's exposure"
 NOISY = "heavy noise: light the scene, or lower the camera's gain"
 BLURRED = "blur: clean and focus the lens, or lower the scale if the picture was enlarged"
 GLARE = "glare or haze: shade and clean the lens, or shorten the camera's exposure"
+NO_COLOUR = "no colour, as in night mode: keep the camera in colour, or label its grey frames"
 
 _ROWS, _COLUMNS = 32, 12
 _RUN_LENGTH, _RUN_HEIGHT = 32, 2
@@ -36,6 +37,8 @@ _LEAST_UNCLIPPED_SHARE = 0.25
 _LEAST_VEILED_DETAIL, _USUAL_NOISE_SPAN = 0.035, 2
 # Beside a white sky or wall the shadows stay dark. Overexposure lifts them too.
 _MUCH_WHITE, _PALE_SHADOWS = 0.15, 42
+# Rounding parts a grey picture's channels by up to this much.
+_MOST_GREY_CHROMA = 2
 
 _Levels = NDArray[np.float32]
 
@@ -52,6 +55,8 @@ class ViewQuality:
     """Its deviation in levels, or 0 if it cannot be told from the scene's texture."""
     sharpness: float | None
     """About 1 in a sharp photo, and 0.3 after a Gaussian blur of 2 pixels. None without edges."""
+    chroma: int
+    """The most by which a pixel's red or blue differs from its green."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ class ViewLimits:
     least_sharpness: float = 0.45
     most_shadows: float = 80
     most_white_share: float = 0.55
+    needs_colour: bool = False
 
     def doubts(self, view: ViewQuality | None) -> tuple[str, ...]:
         if view is None:
@@ -71,11 +77,14 @@ class ViewLimits:
         is_overexposed = view.white_share > self.most_white_share or (
             view.white_share > _MUCH_WHITE and view.shadows > _PALE_SHADOWS
         )
+        # A plain floor can be grey to a colour camera too.
+        is_grey = view.chroma <= _MOST_GREY_CHROMA and view.sharpness is not None
         faults = {
             TOO_DARK: view.highlights < self.least_highlights,
             NOISY: view.noise > self.most_noise,
             BLURRED: view.sharpness is not None and view.sharpness < self.least_sharpness,
             GLARE: is_veiled or is_overexposed,
+            NO_COLOUR: self.needs_colour and is_grey,
         }
         return tuple(doubt for doubt, is_present in faults.items() if is_present)
 
@@ -93,10 +102,11 @@ def measure_view(
     places = _places(tuple(map(tuple, origins.tolist())), tiles.shape[1:3], size)
     lines = tiles.reshape(*tiles.shape[:2], -1)
     windows = sliding_window_view(lines, (_RUN_HEIGHT, 3 * _RUN_LENGTH), axis=(1, 2))
-    luma = windows[places].reshape(-1, 3).astype(np.float32) @ _LUMA
+    pixels = windows[places].reshape(-1, 3)
+    luma = pixels.astype(np.float32) @ _LUMA
     # NumPy is quickest along the last axis, so that is the longest.
     runs = luma.reshape(-1, _RUN_HEIGHT, _RUN_LENGTH).transpose(1, 2, 0).copy()
-    return _quality(runs, enlargement)
+    return _quality(runs, enlargement, _chroma(pixels))
 
 
 @lru_cache(64)
@@ -117,7 +127,7 @@ def _places(
     return numbers, y, 3 * x
 
 
-def _quality(runs: _Levels, enlargement: float) -> ViewQuality:
+def _quality(runs: _Levels, enlargement: float, chroma: int) -> ViewQuality:
     """`runs` is (rows of a run, columns of a run, runs)."""
     runs = _without_black_bars(runs)
     profiles = (runs[0] + runs[1]) / 2
@@ -134,7 +144,14 @@ def _quality(runs: _Levels, enlargement: float) -> ViewQuality:
         detail=(usual_span - _USUAL_NOISE_SPAN) / (256 - shadows),
         noise=_noise(_unclipped(runs, cells.mean(axis=0))),
         sharpness=_sharpness(profiles, enlargement),
+        chroma=chroma,
     )
+
+
+def _chroma(pixels: NDArray[np.uint8]) -> int:
+    """Of RGB (pixels, 3). Video stores colour coarsely, so a few of each run are enough."""
+    red, green, blue = pixels[:: 2 * _CELL_LENGTH].T.astype(np.int16, order="C")
+    return int(max(np.abs(red - green).max(), np.abs(blue - green).max()))
 
 
 def _without_black_bars(runs: _Levels) -> _Levels:

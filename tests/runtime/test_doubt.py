@@ -8,6 +8,8 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 from edgecount import Counter
+from edgecount.models.student.family import StudentFamily
+from edgecount.models.student.network import StudentConfig
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.families.cltr import CltrPipeline
@@ -23,7 +25,7 @@ from edgecount.runtime.families.vlcounter import (
     VLCounterPipeline,
 )
 from edgecount.runtime.manifest import CountedClass
-from edgecount.runtime.poor_views import BLURRED, GLARE, NOISY, TOO_DARK
+from edgecount.runtime.poor_views import BLURRED, GLARE, NO_COLOUR, NOISY, TOO_DARK
 from edgecount.runtime.predictor import Predictor
 from harness import plain_views
 from harness.spoiled_views import filmed, gaussian_blur, light_of, picture_of, veiled
@@ -83,6 +85,29 @@ def test_vehicles_declares_stricter_limits_than_people(picture, expected):
     people, vehicles = (Bundle.open(name).manifest.pipeline for name in ("people", "vehicles"))
     assert (doubts(people, picture), doubts(vehicles, picture)) == ((), (expected,))
     assert doubts(vehicles, on_camera(LIGHT)) == ()
+
+
+@pytest.mark.parametrize("caption", [False, True])
+def test_people_marks_a_grey_view_but_no_pale_one(caption):
+    people = Bundle.open("people").manifest.pipeline
+    grey = on_camera(LIGHT).convert("L").convert("RGB")
+    if caption:
+        ImageDraw.Draw(grey).text((8, 8), "CAMERA 1", fill="yellow", font_size=20)
+    assert (doubts(people, grey), doubts(STUDENT, grey)) == ((NO_COLOUR,), ())
+    assert doubts(people, Image.blend(grey, on_camera(LIGHT), 0.2)) == ()
+
+
+@pytest.mark.parametrize("surface", plain_views.SURFACES)
+def test_a_grey_surface_before_a_colour_camera_is_no_night_mode(surface):
+    people = Bundle.open("people").manifest.pipeline
+    assert doubts(people, on_camera(surface(SIZE, np.random.default_rng(0)))) == ()
+
+
+@pytest.mark.parametrize(("taught", "expected"), [((), (NO_COLOUR,)), (((0, 9),), ())])
+def test_only_a_student_of_no_site_needs_colour(taught, expected):
+    config = StudentConfig(classes=("people",), finds_objects=True, taught=taught)
+    pipeline = StudentFamily().pipeline(config, threshold=None)
+    assert doubts(pipeline, SCENE.convert("L").convert("RGB")) == expected
 
 
 def test_noise_is_marked_where_a_part_of_the_view_is_clipped():

@@ -1,5 +1,6 @@
 """The student's plain network seen as the deployed graph."""
 
+from dataclasses import replace
 from typing import Any
 
 from edgecount.models.family import Family, Weights
@@ -18,9 +19,12 @@ _CONTEXT_PX: dict[tuple[str, ...], int] = {("people",): 24}
 _NEAR_PX: dict[tuple[str, ...], float] = {("vehicles",): 96.0}
 """The size above which they are seen better at half of it."""
 _VIEW_LIMITS: dict[tuple[str, ...], ViewLimits] = {
-    ("vehicles",): ViewLimits(least_highlights=80, least_sharpness=0.55, most_white_share=0.15)
+    # Without colour, clutter passes for heads.
+    ("people",): ViewLimits(needs_colour=True),
+    # A pale car is lost in a burnt-out road; a dark head is not.
+    ("vehicles",): ViewLimits(least_highlights=80, least_sharpness=0.55, most_white_share=0.15),
 }
-"""Where the usual ones are too lax. A pale car is lost in a burnt-out road; a dark head is not."""
+"""Where the usual ones are too lax."""
 
 
 class StudentFamily(Family):
@@ -44,7 +48,9 @@ class StudentFamily(Family):
                 fields["context_px"] = _CONTEXT_PX.get(config.classes)
                 fields["near_px"] = _NEAR_PX.get(config.classes)
             fields["unsized"] = config.unsized
-            fields["view_limits"] = _VIEW_LIMITS.get(config.classes, ViewLimits())
+            limits = _VIEW_LIMITS.get(config.classes, ViewLimits())
+            # A site's student has learnt its scene's clutter too.
+            fields["view_limits"] = replace(limits, needs_colour=False) if config.taught else limits
             return ObjectsPipeline(threshold=threshold or USUAL_THRESHOLD, **fields)
         return StudentPipeline(**fields)
 
