@@ -25,6 +25,7 @@ from edgecount.training.student.mix import read_mix
 from edgecount.training.student.recipes import PRESETS
 from edgecount.training.student.start import student_config
 from edgecount.training.student.targets import crop_targets
+from scripts.label_files import write_points
 
 BODY = (40, 20, 76, 120)
 MIX = """
@@ -92,6 +93,16 @@ def test_a_pose_gives_the_head(tmp_path):
     marks = labelled_examples(read_dataset(tmp_path).splits["all"], ("people",))[0].marks
     assert marks.places[0].tolist() == [32, 80]
     assert marks.slack.any(axis=1).tolist() == [False, True]
+
+
+def test_a_mix_cannot_ignore_points(tmp_path):
+    Image.new("RGB", (64, 64)).save(picture := tmp_path / "a.png")
+    write_points(picture, ["people", "unsure"], [(5, 5), (40, 40)])
+    (mix := tmp_path / "mix.toml").write_text(
+        '[[sets]]\npath = "."\nvalidate = true\nignore = ["unsure"]'
+    )
+    with pytest.raises(DataError, match="`ignore` takes boxes, and 'unsure' has none"):
+        read_mix(mix)
 
 
 def test_a_mix_joins_labels_and_teaches_nothing_that_a_set_does_not_label(mix):

@@ -65,7 +65,9 @@ class Example:
 
     def _scored_region(self, width: int, height: int) -> Region:
         """In units of this many pixels."""
-        boxes = [] if self.ignored is None else self.ignored / (width, height, width, height)
+        if self.ignored is None:
+            return Region([], [])
+        boxes = self.ignored / (width, height, width, height)
         holes = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, y0, x1, y1 in boxes]
         return Region([], holes)
 

@@ -90,6 +90,10 @@ def _read_set(root: Path, settings: MixedSet) -> tuple[list[Sample], set[Path]]:
     named = {*settings.ignore, *(n for names in (settings.classes or {}).values() for n in names)}
     if unknown := set(map(class_key, named)) - {sample.name for sample in samples}:
         raise DataError(f"{root}: has no label '{min(unknown)}'")
+    ignored = set(map(class_key, settings.ignore))
+    for sample in samples:
+        if sample.name in ignored and sample.count and sample.boxes is None:
+            raise DataError(f"{sample.path}: `ignore` takes boxes, and '{sample.name}' has none")
     if not settings.validate:
         return samples, set()
     if validation := dataset.splits.get("val"):
