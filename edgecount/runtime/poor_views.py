@@ -39,6 +39,8 @@ _LEAST_VEILED_DETAIL, _USUAL_NOISE_SPAN = 0.035, 2
 _MUCH_WHITE, _PALE_SHADOWS = 0.15, 42
 # Rounding parts a grey picture's channels by up to this much.
 _MOST_GREY_CHROMA = 2
+# A recorder's caption can be coloured, and lie further in than the margin.
+_CAPTION_ROWS = 2
 
 _Levels = NDArray[np.float32]
 
@@ -56,7 +58,12 @@ class ViewQuality:
     sharpness: float | None
     """About 1 in a sharp photo, and 0.3 after a Gaussian blur of 2 pixels. None without edges."""
     chroma: int
-    """The most by which a pixel's red or blue differs from its green."""
+    """The most by which a pixel's red or blue differs from its green, but for a caption's."""
+
+    @property
+    def is_grey(self) -> bool:
+        # A plain floor can be grey to a colour camera too.
+        return self.chroma <= _MOST_GREY_CHROMA and self.sharpness is not None
 
 
 @dataclass(frozen=True)
@@ -77,14 +84,12 @@ class ViewLimits:
         is_overexposed = view.white_share > self.most_white_share or (
             view.white_share > _MUCH_WHITE and view.shadows > _PALE_SHADOWS
         )
-        # A plain floor can be grey to a colour camera too.
-        is_grey = view.chroma <= _MOST_GREY_CHROMA and view.sharpness is not None
         faults = {
             TOO_DARK: view.highlights < self.least_highlights,
             NOISY: view.noise > self.most_noise,
             BLURRED: view.sharpness is not None and view.sharpness < self.least_sharpness,
             GLARE: is_veiled or is_overexposed,
-            NO_COLOUR: self.needs_colour and is_grey,
+            NO_COLOUR: self.needs_colour and view.is_grey,
         }
         return tuple(doubt for doubt, is_present in faults.items() if is_present)
 
@@ -149,9 +154,10 @@ def _quality(runs: _Levels, enlargement: float, chroma: int) -> ViewQuality:
 
 
 def _chroma(pixels: NDArray[np.uint8]) -> int:
-    """Of RGB (pixels, 3). Video stores colour coarsely, so a few of each run are enough."""
+    """Of the runs' RGB (pixels, 3). Video stores colour coarsely, so a few of each are enough."""
     red, green, blue = pixels[:: 2 * _CELL_LENGTH].T.astype(np.int16, order="C")
-    return int(max(np.abs(red - green).max(), np.abs(blue - green).max()))
+    chromas = np.maximum(np.abs(red - green), np.abs(blue - green))
+    return int(np.sort(chromas.reshape(_ROWS, -1).max(axis=1))[-1 - _CAPTION_ROWS])
 
 
 def _without_black_bars(runs: _Levels) -> _Levels:

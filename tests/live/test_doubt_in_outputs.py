@@ -14,7 +14,7 @@ from edgecount.live.outputs.lines import CsvFile
 from edgecount.live.outputs.topics import Topics
 from edgecount.live.readings import Reading
 from edgecount.live.site import MqttSettings
-from edgecount.runtime.poor_views import TOO_DARK
+from edgecount.runtime.poor_views import NO_COLOUR, TOO_DARK
 from harness.clips import SCENE, write_clip, write_site
 from harness.services import HOST, Watcher, eventually, fetch, free_port
 from harness.spoiled_views import light_of, picture_of
@@ -61,6 +61,13 @@ def test_watch_marks_dim_frames_and_keeps_its_alert_on(edgecount, people, tmp_pa
         ("ok", "", ""),
         ("ok", TOO_DARK, TOO_DARK),
     ]
+
+
+def test_watch_marks_a_camera_only_while_it_is_in_night_mode(edgecount, tmp_path):
+    day, night = [SCENE] * 4, [SCENE.convert("L").convert("RGB")] * 4
+    clip = write_clip(tmp_path / "a.mp4", day + night + day, fps=2)
+    lines = edgecount("watch", "people", clip, "--format=jsonl").lines
+    assert [line["doubt"] for line in lines[3::4]] == [None, NO_COLOUR, None]
 
 
 def test_a_csv_of_the_last_release_keeps_its_columns(tmp_path):

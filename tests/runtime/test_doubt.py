@@ -8,8 +8,6 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 from edgecount import Counter
-from edgecount.models.student.family import StudentFamily
-from edgecount.models.student.network import StudentConfig
 from edgecount.runtime.bundle import Bundle
 from edgecount.runtime.checks.scenes import generated_scene
 from edgecount.runtime.families.cltr import CltrPipeline
@@ -92,7 +90,7 @@ def test_people_marks_a_grey_view_but_no_pale_one(caption):
     people = Bundle.open("people").manifest.pipeline
     grey = on_camera(LIGHT).convert("L").convert("RGB")
     if caption:
-        ImageDraw.Draw(grey).text((8, 8), "CAMERA 1", fill="yellow", font_size=20)
+        ImageDraw.Draw(grey).text((60, 45), "CAMERA 1  08:15:00", fill="yellow", font_size=22)
     assert (doubts(people, grey), doubts(STUDENT, grey)) == ((NO_COLOUR,), ())
     assert doubts(people, Image.blend(grey, on_camera(LIGHT), 0.2)) == ()
 
@@ -101,13 +99,6 @@ def test_people_marks_a_grey_view_but_no_pale_one(caption):
 def test_a_grey_surface_before_a_colour_camera_is_no_night_mode(surface):
     people = Bundle.open("people").manifest.pipeline
     assert doubts(people, on_camera(surface(SIZE, np.random.default_rng(0)))) == ()
-
-
-@pytest.mark.parametrize(("taught", "expected"), [((), (NO_COLOUR,)), (((0, 9),), ())])
-def test_only_a_student_of_no_site_needs_colour(taught, expected):
-    config = StudentConfig(classes=("people",), finds_objects=True, taught=taught)
-    pipeline = StudentFamily().pipeline(config, threshold=None)
-    assert doubts(pipeline, SCENE.convert("L").convert("RGB")) == expected
 
 
 def test_noise_is_marked_where_a_part_of_the_view_is_clipped():

@@ -1,5 +1,4 @@
 import dataclasses
-import json
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +8,14 @@ from msgspec.structs import replace
 from scipy import ndimage
 
 from edgecount import Counter
+from edgecount.labels.layouts import read_dataset
 from edgecount.labels.samples import Sample, with_points
 from edgecount.models.checkpoint import load_checkpoint
 from edgecount.models.student.network import network_input
 from edgecount.runtime.checks.scenes import generated_scene, scene_with_heads
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.families.student import PADDING_GREY, StudentPipeline
+from edgecount.runtime.poor_views import NO_COLOUR
 from edgecount.training.student.crops import Augmentation, Crop, CropSource
 from edgecount.training.student.examples import Example, Source, labelled_classes, labelled_examples
 from edgecount.training.student.labelled import labelled_material
@@ -28,6 +29,7 @@ from edgecount.training.student.task import StudentTask
 from edgecount.training.student.validation import validate
 from edgecount.training.student.worth import held_out_worth
 from edgecount.training.task import TrainingData
+from scripts.label_files import write_points
 
 A_DOT = Example(Path("dot.png"), Marks.at([(1, 1)]))
 
@@ -175,19 +177,46 @@ def test_a_class_that_only_held_out_pictures_show_is_refused():
         labelled_material(TrainingData([[early]], [late], [], is_split_here=True))
 
 
+def write_scenes(folder, seeds, kept=None, grey=()):
+    """With the first `kept` heads labelled. The seeds in `grey` have no colour."""
+    folder.mkdir()
+    for seed in seeds:
+        image, heads = scene_with_heads((192, 160), seed)
+        image.convert("L" if seed in grey else "RGB").save(path := folder / f"{seed}.png")
+        places = heads[:kept, :2].tolist()
+        write_points(path, ["people"] * len(places), places)
+
+
+@pytest.mark.parametrize(("grey", "expected"), [((), (NO_COLOUR,)), ((1,), ())])
+def test_a_student_marks_grey_unless_it_was_taught_some(edgecount, tmp_path, grey, expected):
+    write_scenes(tmp_path / "frames", range(5), grey=grey)
+    model = tmp_path / "a.safetensors"
+    arguments = ("--init", "people", "--output", model, "--steps", 2, "--batch", 1)
+    assert edgecount("train", "student", tmp_path / "frames", *arguments).status == 0
+    pipeline = load_checkpoint(model).pipeline()
+    night = pipeline.cut(generated_scene((192, 160), 9).convert("L").convert("RGB"))
+    assert pipeline.view_limits.doubts(night.view) == expected
+
+
+def test_a_model_is_better_or_worse_than_its_start_only_beyond_chance(tmp_path):
+    write_scenes(tmp_path / "frames", range(10))
+    examples = labelled_examples(read_dataset(tmp_path / "frames").splits["all"], ("people",))
+    people = load_checkpoint("people")
+    good, strict = (people.network, people.description.threshold), (people.network, 0.99)
+
+    def worth(trained, start, pictures=10):
+        material = Material(("people",), [], {"": examples[:pictures]})
+        return held_out_worth(trained, start, material)[0]
+
+    assert (worth(good, strict).change, worth(strict, good).change) == ("better", "worse")
+    assert worth(good, good).change is None and worth(good, strict, pictures=2).change is None
+    assert worth(good, strict).start_error == pytest.approx(worth(strict, good).errors.mae)
+
+
 def test_a_student_that_is_clearly_worse_than_its_start_is_not_written(edgecount, tmp_path):
     """Its labels leave out most people, and the val split's are right."""
-    for split, seeds, kept in (("train", range(5), 1), ("val", range(5, 15), None)):
-        (folder := tmp_path / split).mkdir()
-        for seed in seeds:
-            image, heads = scene_with_heads((192, 160), seed)
-            image.save(folder / f"{seed}.png")
-            shapes = [
-                {"label": "people", "shape_type": "point", "points": [head]}
-                for head in heads[:kept, :2].tolist()
-            ]
-            labels = {"imagePath": f"{seed}.png", "shapes": shapes}
-            (folder / f"{seed}.json").write_text(json.dumps(labels))
+    write_scenes(tmp_path / "train", range(5), kept=1)
+    write_scenes(tmp_path / "val", range(5, 15))
     model = tmp_path / "a.safetensors"
     arguments = ("--init", "people", "--output", model, "--steps", 10, "--batch", 2)
     outcome = edgecount("train", "student", tmp_path, *arguments)

@@ -49,8 +49,9 @@ class StudentFamily(Family):
                 fields["near_px"] = _NEAR_PX.get(config.classes)
             fields["unsized"] = config.unsized
             limits = _VIEW_LIMITS.get(config.classes, ViewLimits())
-            # A site's student has learnt its scene's clutter too.
-            fields["view_limits"] = replace(limits, needs_colour=False) if config.taught else limits
+            if config.taught:
+                limits = replace(limits, needs_colour=config.needs_colour)
+            fields["view_limits"] = limits
             return ObjectsPipeline(threshold=threshold or USUAL_THRESHOLD, **fields)
         return StudentPipeline(**fields)
 

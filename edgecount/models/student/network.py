@@ -32,6 +32,8 @@ class StudentConfig(msgspec.Struct, frozen=True):
     """The classes whose labels, in all of its training, said nothing about sizes."""
     taught: tuple[tuple[float, float], ...] = ()
     """A site's student has, for each class, the fewest and the most objects in a training frame."""
+    needs_colour: bool = False
+    """A site's student that was taught no grey frame."""
 
 
 class Maps(NamedTuple):

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from edgecount.models.student.network import Student
+from edgecount.runtime.families.student import StudentPipeline
+from edgecount.runtime.images import read_picture
 from edgecount.training.loop import History, Runner
 from edgecount.training.student.material import Material
 from edgecount.training.student.recipes import StudentRecipe
@@ -17,6 +19,7 @@ from edgecount.training.student.validation import best_height, spread_sample, va
 from edgecount.training.task import Validation
 
 _FIRST_ROUND_SHARE = 0.4
+_FRAMES_JUDGED_FOR_COLOUR = 100
 _log = logging.getLogger(__name__)
 
 
@@ -62,12 +65,23 @@ def train_for_site(
         height = first.best_height()
     if height:
         _log.info("working at %d rows", height)
-    taught = material.count_ranges()
-    network.config = msgspec.structs.replace(network.config, working_height=height, taught=taught)
+    network.config = msgspec.structs.replace(
+        network.config,
+        working_height=height,
+        taught=material.count_ranges(),
+        needs_colour=not _has_grey_frames(material, height),
+    )
     # The best of several steps on a few pictures would be chosen by luck, and then flattered.
     schedule = replace(schedule, steps=later_steps, validate_every=later_steps)
     second = _Round(replace(recipe, schedule=schedule), network, material, [height], plan, anchor)
     return network, history.followed_by(runner.run(second, round_number=1))
+
+
+def _has_grey_frames(material: Material, height: int | None) -> bool:
+    pipeline = StudentPipeline(working_height=height)
+    examples = spread_sample(material.examples, _FRAMES_JUDGED_FOR_COLOUR)
+    views = (pipeline.cut(read_picture(example.path)).view for example in examples)
+    return any(view and view.is_grey for view in views)
 
 
 class _Round(StudentTask):

@@ -24,6 +24,7 @@ def student_config(start: Student | None, material: Material) -> StudentConfig:
         finds_objects=material.has_whole_objects,
         unsized=tuple(name for name in material.classes if name not in sized),
         taught=(),
+        needs_colour=False,
     )
 
 
