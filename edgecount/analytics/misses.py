@@ -36,6 +36,8 @@ _LEAST_NEW_TRACKS = 6
 # easily mixed up. People walk at 7.
 _LEAST_RACING = 3
 _RACING_SPEED = 25.0
+# Of the recent sightings that move. Those who dawdle, or walk towards the camera, never race.
+_RACING_SHARE = 0.25
 # Among more new tracks than these in a frame, some two would seem to be one thing by chance.
 _FEW = 3
 _ALIKE_SIZES = 1.3
@@ -80,7 +82,7 @@ class MissCheck:
         speeds = np.hypot(*tracks.velocities[moves].T) / tracks.sizes[moves]
         racing = np.count_nonzero(speeds > max(_RACING_SPEED, 1 / tracks.step_s))
         self._racing = fading * self._racing + (racing if racing >= _LEAST_RACING else 0)
-        if self._racing >= max(_LEAST_NEW_TRACKS, self._seen / 2):
+        if self._racing >= max(_LEAST_NEW_TRACKS, _RACING_SHARE * self._seen):
             return STAMPED_TOO_FAST
         is_outrun = self._new >= max(_LEAST_NEW_TRACKS, self._seen / 2)
         return TOO_FAST if is_outrun else None

@@ -147,8 +147,10 @@ def test_a_slow_camera_is_not_hidden_by_repeated_frames():
     assert totals == [[1, 0]] and "repeats its frames" in mark
 
 
-def test_a_video_that_is_stamped_too_fast_is_marked():
+@pytest.mark.parametrize("strollers", [0, 5])
+def test_a_video_that_is_stamped_too_fast_is_marked(strollers):
     paths = [path((0, 0.1, y), (0.8, 0.9, y)) for y in (0.2, 0.4, 0.6, 0.8)]
+    paths += [path((0, 0.1, y), (1, 0.3, y)) for y in (0.1, 0.3, 0.5, 0.7, 0.9)[:strollers]]
     assert "true speed" in followed(paths, np.arange(0, 1, 0.04), size=24)[1]
 
 
