@@ -3,6 +3,7 @@
 Lengths are the tile's pixels, in multiples of the outputs' cells.
 """
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -135,8 +136,8 @@ def _with_whole_objects(changed: _Flags, known: Sightings, size: tuple[int, int]
 
 def _bounds(flags: _Flags, gap: int, left: int = 0, top: int = 0) -> list[Box]:
     """An XY cut: a box for each group of flags. Over `gap` empty rows or columns part two."""
-    rows = _runs(np.flatnonzero(flags.any(axis=1)).tolist(), gap)
-    columns = _runs(np.flatnonzero(flags.any(axis=0)).tolist(), gap)
+    rows = _runs(flags.any(axis=1), gap)
+    columns = _runs(flags.any(axis=0), gap)
     boxes = [Box(x, y, right, bottom) for y, bottom in rows for x, right in columns]
     if len(boxes) == 1:
         (box,) = boxes
@@ -148,10 +149,7 @@ def _bounds(flags: _Flags, gap: int, left: int = 0, top: int = 0) -> list[Box]:
     ]
 
 
-def _runs(places: list[int], gap: int) -> list[tuple[int, int]]:
-    """The start and the end of each group among ascending places."""
-    runs: list[tuple[int, int]] = []
-    for place in places:
-        goes_on = runs and place - runs[-1][1] <= gap
-        runs.append((runs.pop()[0] if goes_on else place, place + 1))
-    return runs
+def _runs(flags: _Flags, gap: int) -> list[tuple[int, int]]:
+    """The start and the end of each group in a row of flags."""
+    # On so short a row, a pattern is quicker than a loop or NumPy.
+    return [run.span() for run in re.finditer(rb"\x01(?:\x00{0,%d}\x01)*" % gap, flags.tobytes())]
