@@ -149,7 +149,7 @@ def _bounds(flags: _Flags, gap: int, left: int = 0, top: int = 0) -> list[Box]:
     ]
 
 
-def _runs(flags: _Flags, gap: int) -> list[tuple[int, int]]:
+def _runs(flags: _Flags | np.bool_, gap: int) -> list[tuple[int, int]]:
     """The start and the end of each group in a row of flags."""
     # On so short a row, a pattern is quicker than a loop or NumPy.
     return [run.span() for run in re.finditer(rb"\x01(?:\x00{0,%d}\x01)*" % gap, flags.tobytes())]
