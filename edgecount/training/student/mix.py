@@ -45,6 +45,9 @@ class MixedSet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     stretch: tuple[_Positive, _Positive] = Source.stretch
     turned: _Share = 0.0
 
+    def ignores(self, sample: Sample) -> bool:
+        return sample.name in map(class_key, self.ignore)
+
 
 class Mix(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     sets: Annotated[list[MixedSet], msgspec.Meta(min_length=1)]
@@ -90,9 +93,8 @@ def _read_set(root: Path, settings: MixedSet) -> tuple[list[Sample], set[Path]]:
     named = {*settings.ignore, *(n for names in (settings.classes or {}).values() for n in names)}
     if unknown := set(map(class_key, named)) - {sample.name for sample in samples}:
         raise DataError(f"{root}: has no label '{min(unknown)}'")
-    ignored = set(map(class_key, settings.ignore))
     for sample in samples:
-        if sample.name in ignored and sample.count and sample.boxes is None:
+        if settings.ignores(sample) and sample.count and sample.boxes is None:
             raise DataError(f"{sample.path}: `ignore` takes boxes, and '{sample.name}' has none")
     if not settings.validate:
         return samples, set()
@@ -103,9 +105,8 @@ def _read_set(root: Path, settings: MixedSet) -> tuple[list[Sample], set[Path]]:
 
 def _counted(samples: list[Sample], settings: MixedSet) -> list[Sample]:
     """Under the student's names. Any other label becomes a sample of nothing."""
-    ignored = set(map(class_key, settings.ignore))
     if settings.classes is None:
-        names = {sample.name: sample.name for sample in samples if sample.name not in ignored}
+        names = {sample.name: sample.name for sample in samples if not settings.ignores(sample)}
     else:
         names = {
             class_key(label): class_key(name)
@@ -124,10 +125,9 @@ def _with_doubts(
     examples: list[Example], samples: list[Sample], settings: MixedSet
 ) -> list[Example]:
     """With the parts of each picture that teach less, or nothing."""
-    labels = set(map(class_key, settings.ignore))
     ignored: dict[Path, list[Floats]] = defaultdict(list)
     for sample in samples:
-        if sample.name in labels and sample.boxes is not None:
+        if settings.ignores(sample) and sample.boxes is not None:
             ignored[sample.path].extend(sample.boxes)
     return [
         replace(
