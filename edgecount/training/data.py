@@ -36,12 +36,13 @@ def read_training_data(
 
 
 def held_out_pictures(samples: list[Sample], dataset: Dataset) -> set[Path]:
-    """Of each camera the latest frames, since a training frame's neighbour would prove nothing.
+    """Of each camera one stretch of frames, since a training frame's neighbour proves nothing.
 
     Pictures of one size in one folder are taken for a camera's. Of the others, every nth.
     """
     pictures = list(dict.fromkeys(sample.path for sample in samples))
-    every = _HELD_OUT_OF_MANY if len(pictures) >= _MANY else _HELD_OUT_OF_FEW
+    are_many = len(pictures) >= _MANY
+    every = _HELD_OUT_OF_MANY if are_many else _HELD_OUT_OF_FEW
     if len(pictures) < every:
         raise DataError(f"{dataset.root}: training needs at least {every} labelled pictures")
     cameras = defaultdict(list)
@@ -49,6 +50,9 @@ def held_out_pictures(samples: list[Sample], dataset: Dataset) -> set[Path]:
         cameras[path.parent, upright_size(path)].append(path)
     held_out, filmed = set(), set()
     for frames in (frames for frames in cameras.values() if len(frames) >= every):
-        held_out.update(frames[-(len(frames) // every) :])
+        count = len(frames) // every
+        # Of a few frames, the last may be all that show the evening.
+        first = len(frames) - count if are_many else (len(frames) - count) // 2
+        held_out.update(frames[first : first + count])
         filmed.update(frames)
     return held_out.union([path for path in pictures if path not in filmed][every - 1 :: every])

@@ -92,7 +92,7 @@ def test_the_collage_command_is_seeded_and_overwrites_nothing(
 def test_validation_pictures_are_never_trained_on(collages, discs):
     data = read_training_data([collages, discs], None)
     held_out = {sample.path for sample in data.validation}
-    assert held_out == {collages / "00008.jpg", collages / "00009.jpg"}
+    assert held_out == {collages / "00004.jpg", collages / "00005.jpg"}
     assert (
         len({sample.path for sample in data.train} - held_out)
         == len({s.path for s in data.train})
@@ -100,7 +100,7 @@ def test_validation_pictures_are_never_trained_on(collages, discs):
     )
 
 
-def test_each_cameras_latest_frames_validate(tmp_path):
+def test_of_a_few_frames_each_cameras_middle_ones_validate(tmp_path):
     sizes = {f"door/{n}.png": (9, 9) for n in range(1, 11)} | {
         f"hall/{n}.png": (9, 9) for n in range(5)
     }
@@ -114,7 +114,16 @@ def test_each_cameras_latest_frames_validate(tmp_path):
         s.path.relative_to(tmp_path).as_posix()
         for s in read_training_data([tmp_path], None).validation
     }
-    assert held_out == {"door/9.png", "door/10.png", "hall/4.png", "door/photo4.png"}
+    assert held_out == {"door/5.png", "door/6.png", "hall/2.png", "door/photo4.png"}
+
+
+def test_of_many_frames_the_latest_validate(tmp_path):
+    for number in range(100):
+        Image.new("RGB", (9, 9)).save(tmp_path / f"{number}.png")
+    rows = "".join(f"{number}.png,1\n" for number in range(100))
+    (tmp_path / "counts.csv").write_text(f"image,count\n{rows}")
+    held_out = read_training_data([tmp_path], None).validation
+    assert sorted(int(sample.path.stem) for sample in held_out) == [*range(90, 100)]
 
 
 def test_to_a_crowd_model_other_classes_are_background(dotted, tmp_path):

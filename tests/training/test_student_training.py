@@ -15,10 +15,12 @@ from edgecount.models.student.network import network_input
 from edgecount.runtime.checks.scenes import generated_scene, scene_with_heads
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.families.student import PADDING_GREY, StudentPipeline
+from edgecount.runtime.families.student_objects import USUAL_THRESHOLD
 from edgecount.runtime.poor_views import NO_COLOUR
 from edgecount.training.student.crops import Augmentation, Crop, CropSource
 from edgecount.training.student.examples import Example, Source, labelled_classes, labelled_examples
 from edgecount.training.student.labelled import labelled_material
+from edgecount.training.student.loss import _peak_count_loss
 from edgecount.training.student.marks import Marks
 from edgecount.training.student.material import Material
 from edgecount.training.student.recipes import PRESETS
@@ -73,9 +75,28 @@ def test_the_decoy_that_is_learnt_has_the_most_false_objects_not_the_most_object
     crowd, other = (np.asarray(generated_scene((256, 256), seed)) for seed in (0, 1))
     few = Crop.of_nothing(np.where(np.arange(256)[:, None] < 90, other, 114).astype(np.uint8))
     many = Crop.of_nothing(crowd)
-    assert task._hardest([few, many]) is many
-    assert task._hardest([dataclasses.replace(many, covered=many.covered + 1), few]) is few
-    assert task._hardest([dataclasses.replace(many, trust=many.trust * 0), few]) is few
+    for other, expected in (
+        (many, many),
+        (dataclasses.replace(many, covered=many.covered + 1), few),
+        (dataclasses.replace(many, trust=many.trust * 0), few),
+    ):
+        (hardest,) = task._hardest([few, other])
+        assert hardest is expected
+
+
+@pytest.mark.parametrize(("marked", "change"), [(0, -1), (3, -1), (9, 1), (12, 1)])
+def test_unsure_peaks_are_moved_towards_the_true_count(marked, change):
+    """Of 12 peaks, 6 are just above the threshold and 6 just below."""
+    rows, columns = np.mgrid[4:28:8, 4:32:8].reshape(2, -1)
+    scores = torch.full((1, 1, 32, 32), -20.0)
+    scores[0, 0, rows, columns] = torch.tensor([0.38, 0.42] * 6).logit()
+    scores.requires_grad_()
+    objects = torch.zeros_like(scores)
+    objects[0, 0, rows[:marked], columns[:marked]] = 1
+    targets = {"peaks": scores.detach() > -20, "objects": objects, "trust": torch.ones_like(scores)}
+    _peak_count_loss(scores, targets).sum().backward()
+    assert (-scores.grad[0, 0, rows, columns].sign() == change).all()
+    assert scores.grad.count_nonzero() == 12
 
 
 def test_a_threshold_is_judged_at_the_size_at_which_the_bundle_counts(tmp_path, own_cache):
@@ -152,9 +173,9 @@ def test_bare_counts_teach_and_eval_knows_what_was_trained_on(edgecount, tmp_pat
     assert "trained on 4 of these 8 pictures" in outcome.err
     (report,) = outcome.lines
     seen = {Path(entry["source"]).stem for entry in report["pictures"] if entry["seen_in"]}
-    assert seen == set("0123") and report["unseen"]["counts"] == 4
+    assert seen == set("0134") and report["unseen"]["counts"] == 4
     # The figure that `train` gave is that of the weights which it wrote.
-    (held_out,) = (entry for entry in report["pictures"] if entry["source"].endswith("4.png"))
+    (held_out,) = (entry for entry in report["pictures"] if entry["source"].endswith("2.png"))
     (row,) = (line.split() for line in training.out.splitlines() if line.startswith("people"))
     assert float(row[3]) == pytest.approx(abs(held_out["predicted"] - held_out["true"]), abs=0.02)
     # `people` itself counts half of it.
@@ -196,6 +217,15 @@ def test_a_student_marks_grey_unless_it_was_taught_some(edgecount, tmp_path, gre
     pipeline = load_checkpoint(model).pipeline()
     night = pipeline.cut(generated_scene((192, 160), 9).convert("L").convert("RGB"))
     assert pipeline.view_limits.doubts(night.view) == expected
+
+
+def test_a_few_frames_do_not_raise_the_threshold(edgecount, tmp_path):
+    """Only one person in each is labelled, which the highest threshold would fit best."""
+    write_scenes(tmp_path / "frames", range(5), kept=1)
+    model = tmp_path / "a.safetensors"
+    arguments = ("--init", "people", "--output", model, "--steps", 2, "--batch", 1)
+    assert edgecount("train", "student", tmp_path / "frames", *arguments).status == 0
+    assert load_checkpoint(model).description.threshold == USUAL_THRESHOLD
 
 
 def test_a_model_is_better_or_worse_than_its_start_only_beyond_chance(tmp_path):

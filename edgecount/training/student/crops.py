@@ -159,8 +159,14 @@ class CropSource:
     def draw_decoy(self, random: Random) -> Crop:
         """One in which it is known where no object is. Backgrounds alone are learnt by heart."""
         if self._outlined and random.random() < _OUTLINED_DECOYS:
-            return self._draw_filled(random, self._outlined)
-        return self.draw_empty(random)
+            crop = self._draw_filled(random, self._outlined)
+        else:
+            crop = self.draw_empty(random)
+        # Clutter is most like an object where it has no colour.
+        if random.random() < self._settings.grey:
+            grey = Image.fromarray(crop.pixels).convert("L").convert("RGB")
+            return replace(crop, pixels=np.asarray(grey))
+        return crop
 
     def _draw_filled(self, random: Random, sources: list[Source]) -> Crop:
         settings = self._settings

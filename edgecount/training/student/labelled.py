@@ -10,6 +10,7 @@ from edgecount.labels.samples import PEOPLE, Sample
 from edgecount.models.student.network import Student
 from edgecount.runtime.errors import DataError
 from edgecount.runtime.families.student import StudentPipeline
+from edgecount.runtime.families.student_objects import USUAL_THRESHOLD
 from edgecount.runtime.images import upright_size
 from edgecount.training.loop import History, Runner
 from edgecount.training.student.examples import (
@@ -26,8 +27,15 @@ from edgecount.training.student.task import Anchor, StudentTask
 from edgecount.training.student.validation import best_height, heights_to_try
 from edgecount.training.task import TrainingData
 
-# A few frames make a network forget all that they do not show, and then it counts low.
-_PLAN = SitePlan(known_rate=1, new_rate=2, start_share=0.25, scored_frames=16)
+_PLAN = SitePlan(
+    known_rate=1,
+    new_rate=2,
+    # A few frames make a network forget all that they do not show, and then it counts low.
+    start_share=0.25,
+    scored_frames=16,
+    # Learnt by heart, they score higher than any new frame will.
+    highest_threshold=USUAL_THRESHOLD,
+)
 # A long run learns a mix's small sets by heart. Half way back to its start it errs less on others.
 _CONTINUED_SHARE = 0.5
 _PEOPLE_RECOLOURED = 0.25
@@ -50,7 +58,7 @@ def _check_held_out(samples: list[Sample], classes: tuple[str, ...]) -> None:
         if sample.count and class_of(sample) not in classes:
             raise DataError(
                 f"{sample.path}: '{class_of(sample)}' is labelled only in the pictures that are "
-                "held out from training; label it in earlier pictures too, or give a val split"
+                "held out from training; label it in other pictures too, or give a val split"
             )
 
 
@@ -79,6 +87,8 @@ def train_on_labels(
             config = msgspec.structs.replace(config, coarse_blocks=6)
         network = new_student(config, start)
         is_continued = recipe.is_long and start is not None and start.config == config
+        if is_continued:
+            recipe = replace(recipe, live_norms_until=0, counts_peaks=True)
         anchor = Anchor.at(network, _CONTINUED_SHARE if is_continued else 0)
         task = StudentTask(recipe, network, material, [config.working_height], anchor)
         return task.network, runner.run(task, bool(start) and recipe.schedule.start_competes)

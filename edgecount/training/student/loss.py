@@ -1,30 +1,39 @@
 """The student's objective: one peak of the right size for each object, and the right density."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from edgecount.models.student.network import Maps
+from edgecount.runtime.families.student_objects import USUAL_THRESHOLD
 from edgecount.training.student.crops import Crop
 from edgecount.training.student.targets import Targets, crop_targets
 
 _BLOCK_CELLS = (8, 32)
 _COUNT_WEIGHT = 0.4
 _SCORE_WEIGHT = 1.5
+_PEAK_BLOCK_CELLS = (36, 72)
+_PEAK_COUNT_WEIGHT = 2.0
+_THRESHOLD_LOGIT = math.log(USUAL_THRESHOLD / (1 - USUAL_THRESHOLD))
+_SOFTNESS_LOGITS = 0.4
 _FEW_OBJECTS = 10
 _SMALL_LOSS = 15.0
 _ROOT_WEIGHT = 4.0
 _EACH_CROP = (1, 2, 3)
 
 
-def student_loss(maps: Maps, crops: list[Crop]) -> Tensor:
+def student_loss(maps: Maps, crops: list[Crop], counts_peaks: bool = False) -> Tensor:
     targets = _targets(maps, crops)
     losses = density_loss(maps.density, targets["density"], targets["trust"])
     if maps.scores is not None and maps.log_sizes is not None:
         size_errors = (maps.log_sizes - targets["log_sizes"]).abs() * targets["size_weights"]
         losses = losses + _SCORE_WEIGHT * _score_loss(maps.scores, targets)
         losses = losses + size_errors.sum(_EACH_CROP)
+        if counts_peaks:
+            losses = losses + _PEAK_COUNT_WEIGHT * _peak_count_loss(maps.scores, targets)
     # A crop's gradient grows as the root of its loss. So each gets about the same say, where
     # else the densest crowds and the worst labels would decide everything.
     return (losses + _SMALL_LOSS).sqrt().mean() * _ROOT_WEIGHT
@@ -36,10 +45,7 @@ def density_loss(logits: Tensor, density: Tensor, trust: Tensor) -> Tensor:
     losses = (cells * trust).sum(_EACH_CROP)
     # An absolute error is least at the median, which for a doubtful wall is no one at all.
     error = (logits.sigmoid() - density) * trust
-    for side in _BLOCK_CELLS:
-        sums = F.avg_pool2d(error, side, ceil_mode=True, divisor_override=1)
-        losses = losses + _COUNT_WEIGHT * sums.abs().sum(_EACH_CROP)
-    return losses
+    return losses + _COUNT_WEIGHT * _count_errors(error, _BLOCK_CELLS)
 
 
 def whole_count_loss(logits: Tensor, counts: Tensor) -> Tensor:
@@ -68,6 +74,21 @@ def _score_loss(logits: Tensor, targets: dict[str, Tensor]) -> Tensor:
     weights = torch.maximum(decided, focal) * targets["trust"]
     cells = F.binary_cross_entropy_with_logits(logits, targets["objects"], reduction="none")
     return (cells * weights).sum(_EACH_CROP)
+
+
+def _peak_count_loss(logits: Tensor, targets: dict[str, Tensor]) -> Tensor:
+    """The error of the count that users get, with a threshold that is softened to give a slope.
+
+    Probabilities alone count too few in a crowd, where many are unsure, and too many in clutter.
+    """
+    counted = ((logits - _THRESHOLD_LOGIT) / _SOFTNESS_LOGITS).sigmoid() * targets["peaks"]
+    return _count_errors((counted - targets["objects"]) * targets["trust"], _PEAK_BLOCK_CELLS)
+
+
+def _count_errors(errors: Tensor, sides: tuple[int, ...]) -> Tensor:
+    """(crops,): the absolute errors, added up, of all squares with this many cells a side."""
+    squares = (F.avg_pool2d(errors, side, ceil_mode=True, divisor_override=1) for side in sides)
+    return torch.stack([sums.abs().sum(_EACH_CROP) for sums in squares]).sum(0)
 
 
 def _targets(maps: Maps, crops: list[Crop]) -> dict[str, Tensor]:

@@ -13,12 +13,15 @@ class StudentRecipe:
     live_norms_until: float = 0.0
     """The share of the run in which the BatchNorms follow the batches, which are small."""
     mined_from: int = 0
-    """Add to each batch the one of this many crops with the most that is falsely seen."""
+    """Each batch gains the `mined` of this many crops with the most that is falsely seen."""
+    mined: int = 1
     mosaics: tuple[int, ...] = (1,)
     """Each batch is joined into squares with one of these numbers of crops a side.
 
     Every cell of a lone crop sees an edge, and most cells of a whole frame see none.
     """
+    counts_peaks: bool = False
+    """The loss has the error of the count. Before a class is known, that fixes peaks too early."""
     is_for_site: bool = False
     """It is trained in the two rounds of `train_for_site`."""
     is_long: bool = False
@@ -67,14 +70,15 @@ PRESETS = {
         replace(
             _SCHEDULE,
             steps=11000,
-            batch=15,
+            batch=14,
             learning_rate=1.2e-3,
             validate_every=11000,
             start_competes=False,
         ),
         _ANY_CAMERA,
         live_norms_until=0.7,
-        mined_from=5,
+        mined_from=8,
+        mined=2,
         mosaics=(1, 2, 4, 4),
         is_long=True,
     ),

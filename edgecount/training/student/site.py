@@ -34,6 +34,7 @@ class SitePlan:
     """If it does, the result lies this far back towards its weights."""
     scored_frames: int
     """This many choose the working height and the threshold."""
+    highest_threshold: float = 1.0
 
 
 def train_for_site(
@@ -50,6 +51,7 @@ def train_for_site(
     """
     network = new_student(student_config(start, material), start)
     is_known = start is not None and start.knows(material.classes)
+    recipe = replace(recipe, counts_peaks=is_known)
     anchor = Anchor.at(network, plan.start_share if is_known else 0)
     rate = recipe.schedule.learning_rate * (plan.known_rate if is_known else plan.new_rate)
     first_steps = math.ceil(_FIRST_ROUND_SHARE * recipe.schedule.steps)
@@ -108,6 +110,8 @@ class _Round(StudentTask):
         # The few validation pictures would choose a threshold by luck, and then flatter it.
         some = spread_sample(material.examples, self._plan.scored_frames)
         taught = validate(network, {"": some}, height)
+        if taught.threshold:
+            taught = replace(taught, threshold=min(taught.threshold, self._plan.highest_threshold))
         if not material.validation:
             # No honest figure, but enough to notice a collapse.
             return replace(taught, score=0, figures={})

@@ -115,7 +115,7 @@ class StudentTask(Task):
             return _Batch([], [], list(self._draw_frames(random)))
         crops = [self._crops.draw(random) for _ in range(self.schedule.batch)]
         decoys = [self._crops.draw_decoy(random) for _ in range(self._recipe.mined_from)]
-        count = len(crops) + bool(decoys)
+        count = len(crops) + min(len(decoys), self._recipe.mined)
         mosaics = [side for side in self._recipe.mosaics if count % side**2 == 0]
         return _Batch(crops, decoys, [], int(random.choice(mosaics or [1])))
 
@@ -134,7 +134,7 @@ class StudentTask(Task):
                 return
 
     def forward(self, batch: _Batch, progress: float) -> Tensor:
-        crops = [*batch.crops, self._hardest(batch.decoys)] if batch.decoys else batch.crops
+        crops = batch.crops + self._hardest(batch.decoys) if batch.decoys else batch.crops
         self.network.train(progress < self._recipe.live_norms_until)
         for layer in self._frozen:
             layer.eval()
@@ -142,7 +142,7 @@ class StudentTask(Task):
             return torch.stack([self._frame_loss(*frame) for frame in batch.frames]).mean()
         features = self._features([crop.pixels for crop in crops], batch.mosaic)
         with torch.autocast(self.device.type, enabled=False):
-            loss = student_loss(self.network.maps(features), crops)
+            loss = student_loss(self.network.maps(features), crops, self._recipe.counts_peaks)
             if self.outlines is None:
                 return loss
             return loss + _OUTLINE_WEIGHT * outline_loss(to_cells(self.outlines(features)), crops)
@@ -152,13 +152,14 @@ class StudentTask(Task):
         return whole_count_loss(logits, torch.tensor(counts).float().to(self.device))
 
     @torch.no_grad()
-    def _hardest(self, decoys: list[Crop]) -> Crop:
+    def _hardest(self, decoys: list[Crop]) -> list[Crop]:
         self.network.eval()
         outputs = self.network.maps(self._features([crop.pixels for crop in decoys])).as_outputs()
         # Squared, one sure object outweighs a haze.
         seen = outputs["scores"].square() if "scores" in outputs else outputs["density"]
         vacant = np.stack([crop.trust * (1 - crop.covered) for crop in decoys])
-        return decoys[int((seen.sum(1).cpu().numpy() * vacant).sum((1, 2)).argmax())]
+        falsely_seen = (seen.sum(1).cpu().numpy() * vacant).sum((1, 2))
+        return [decoys[number] for number in np.argsort(-falsely_seen)[: self._recipe.mined]]
 
     def _features(self, pictures: list[NDArray[np.uint8]], mosaic: int = 1) -> Tensor:
         tiles = _joined(torch.from_numpy(np.stack(pictures)).to(self.device), mosaic)
