@@ -18,7 +18,7 @@ from edgecount.training.muon import Muon
 from edgecount.training.student.crops import Augmentation, Crop, CropSource
 from edgecount.training.student.examples import Example, Source, labelled_examples
 from edgecount.training.student.labelled import train_on_labels
-from edgecount.training.student.loss import student_loss
+from edgecount.training.student.loss import KNOWN_CLASSES, student_loss
 from edgecount.training.student.marks import Marks
 from edgecount.training.student.material import Material
 from edgecount.training.student.mix import read_mix
@@ -115,7 +115,7 @@ def test_a_mix_joins_labels_and_teaches_nothing_that_a_set_does_not_label(mix):
     settings = Augmentation(side=128, near_scale=1)
     crop = CropSource([road], [], settings, [None]).draw(np.random.default_rng(0))
     maps = Maps(*(torch.zeros(1, 2, 32, 32, requires_grad=True) for _ in range(3)))
-    student_loss(maps, [crop]).backward()
+    student_loss(maps, [crop], KNOWN_CLASSES).backward()
     assert not any(each.grad[0, 0].any() for each in maps)
     # The rickshaw's box, and nothing else.
     untaught = maps.density.grad[0, 1] == 0

@@ -1,6 +1,5 @@
 """A student learns classes that it did not know. Each test fails if the learning rate is 0."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from edgecount.evaluation.metrics import count_hits
 from edgecount.export.exporter import export_bundle
 from edgecount.export.options import ExportOptions
 from edgecount.training.student.recipes import PRESETS
+from scripts.label_files import write_points
 from tests.toy_family import CELL, SIDE, register
 
 pytestmark = pytest.mark.usefixtures("small_crops", "own_cache")
@@ -76,17 +76,12 @@ def train(edgecount, data, model, steps=150):
 def test_from_points(edgecount, tmp_path):
     for seed in range(10):
         image, middles = scene(seed)
-        image.save(tmp_path / f"{seed}.png")
-        shapes = [
-            {"label": colour, "shape_type": "point", "points": [place]}
-            for colour, places in middles.items()
-            for place in places.tolist()
-        ]
-        labels = {"imagePath": f"{seed}.png", "shapes": shapes}
-        (tmp_path / f"{seed}.json").write_text(json.dumps(labels))
+        image.save(path := tmp_path / f"{seed}.png")
+        names = [colour for colour, places in middles.items() for _ in places]
+        write_points(path, names, np.concatenate(list(middles.values())).tolist())
     train(edgecount, tmp_path, tmp_path / "model.safetensors")
     pairs = found_in_new_scenes(tmp_path / "model.safetensors", tmp_path / "bundle")
-    assert mean_error(pairs) < 0.5 and share_found(pairs) > 0.9
+    assert mean_error(pairs) < 0.3 and share_found(pairs) > 0.95
     assert all(result.count == len(result.points) for result, _ in pairs)
 
 

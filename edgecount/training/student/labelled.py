@@ -19,6 +19,7 @@ from edgecount.training.student.examples import (
     labelled_classes,
     labelled_examples,
 )
+from edgecount.training.student.loss import KNOWN_CLASSES
 from edgecount.training.student.material import Material
 from edgecount.training.student.recipes import StudentRecipe
 from edgecount.training.student.site import SitePlan, train_for_site
@@ -88,7 +89,7 @@ def train_on_labels(
         network = new_student(config, start)
         is_continued = recipe.is_long and start is not None and start.config == config
         if is_continued:
-            recipe = replace(recipe, live_norms_until=0, counts_peaks=True)
+            recipe = replace(recipe, live_norms_until=0, objective=KNOWN_CLASSES)
         anchor = Anchor.at(network, _CONTINUED_SHARE if is_continued else 0)
         task = StudentTask(recipe, network, material, [config.working_height], anchor)
         return task.network, runner.run(task, bool(start) and recipe.schedule.start_competes)

@@ -1,6 +1,7 @@
 """The student's objective: one peak of the right size for each object, and the right density."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -25,14 +26,29 @@ _ROOT_WEIGHT = 4.0
 _EACH_CROP = (1, 2, 3)
 
 
-def student_loss(maps: Maps, crops: list[Crop], counts_peaks: bool = False) -> Tensor:
-    targets = _targets(maps, crops)
+@dataclass(frozen=True)
+class Objective:
+    """What depends on how well the network knows its classes at the start."""
+
+    counts_peaks: bool = False
+    """The error of the count is a loss too."""
+    score_say: float = 1.0
+    """See `crop_targets`."""
+
+
+KNOWN_CLASSES = Objective(counts_peaks=True)
+# Their first peaks lie anywhere on an object, and a short run would only confirm those.
+NEW_CLASSES = Objective(score_say=0.2)
+
+
+def student_loss(maps: Maps, crops: list[Crop], objective: Objective) -> Tensor:
+    targets = _targets(maps, crops, objective.score_say)
     losses = density_loss(maps.density, targets["density"], targets["trust"])
     if maps.scores is not None and maps.log_sizes is not None:
         size_errors = (maps.log_sizes - targets["log_sizes"]).abs() * targets["size_weights"]
         losses = losses + _SCORE_WEIGHT * _score_loss(maps.scores, targets)
         losses = losses + size_errors.sum(_EACH_CROP)
-        if counts_peaks:
+        if objective.counts_peaks:
             losses = losses + _PEAK_COUNT_WEIGHT * _peak_count_loss(maps.scores, targets)
     # A crop's gradient grows as the root of its loss. So each gets about the same say, where
     # else the densest crowds and the worst labels would decide everything.
@@ -91,7 +107,7 @@ def _count_errors(errors: Tensor, sides: tuple[int, ...]) -> Tensor:
     return torch.stack([sums.abs().sum(_EACH_CROP) for sums in squares]).sum(0)
 
 
-def _targets(maps: Maps, crops: list[Crop]) -> dict[str, Tensor]:
+def _targets(maps: Maps, crops: list[Crop], score_say: float) -> dict[str, Tensor]:
     """The fields of `Targets`, each shaped like a map."""
     shape = maps.density.shape
     scores = None if maps.scores is None else maps.scores.detach().cpu().numpy()
@@ -102,6 +118,7 @@ def _targets(maps: Maps, crops: list[Crop]) -> dict[str, Tensor]:
             number,
             None if scores is None else np.ascontiguousarray(scores[crop, number]),
             None if sizes is None else sizes[crop, number],
+            score_say,
         )
         for crop, number in np.ndindex(shape[0], shape[1])
     ]

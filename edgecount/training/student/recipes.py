@@ -1,8 +1,9 @@
 """The presets of `train student`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from edgecount.training.student.crops import Augmentation
+from edgecount.training.student.loss import Objective
 from edgecount.training.task import Schedule
 
 
@@ -20,8 +21,7 @@ class StudentRecipe:
 
     Every cell of a lone crop sees an edge, and most cells of a whole frame see none.
     """
-    counts_peaks: bool = False
-    """The loss has the error of the count. Before a class is known, that fixes peaks too early."""
+    objective: Objective = field(default_factory=Objective)
     is_for_site: bool = False
     """It is trained in the two rounds of `train_for_site`."""
     is_long: bool = False

@@ -11,6 +11,7 @@ from edgecount.models.student.network import Student
 from edgecount.runtime.families.student import StudentPipeline
 from edgecount.runtime.images import read_picture
 from edgecount.training.loop import History, Runner
+from edgecount.training.student.loss import KNOWN_CLASSES, NEW_CLASSES
 from edgecount.training.student.material import Material
 from edgecount.training.student.recipes import StudentRecipe
 from edgecount.training.student.start import new_student, student_config
@@ -51,7 +52,7 @@ def train_for_site(
     """
     network = new_student(student_config(start, material), start)
     is_known = start is not None and start.knows(material.classes)
-    recipe = replace(recipe, counts_peaks=is_known)
+    recipe = replace(recipe, objective=KNOWN_CLASSES if is_known else NEW_CLASSES)
     anchor = Anchor.at(network, plan.start_share if is_known else 0)
     rate = recipe.schedule.learning_rate * (plan.known_rate if is_known else plan.new_rate)
     first_steps = math.ceil(_FIRST_ROUND_SHARE * recipe.schedule.steps)

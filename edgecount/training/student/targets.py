@@ -46,8 +46,13 @@ class Targets(NamedTuple):
     """They add up to 1 for each object whose size was measured."""
 
 
-def crop_targets(crop: Crop, number: int, scores: Map | None, log_sizes: Map | None) -> Targets:
-    """For the class of this number. `scores` (logits) and `log_sizes` are the network's."""
+def crop_targets(
+    crop: Crop, number: int, scores: Map | None, log_sizes: Map | None, score_say: float = 1.0
+) -> Targets:
+    """For the class of this number. `scores` (logits) and `log_sizes` are the network's.
+
+    With a lower `score_say`, an object's cell depends less on the scores, and more on its mark.
+    """
     marks = crop.marks[crop.marks.classes == number]
     nothing = np.zeros_like(crop.trust)
     trust = nothing if number in crop.unlabelled else crop.trust
@@ -57,7 +62,7 @@ def crop_targets(crop: Crop, number: int, scores: Map | None, log_sizes: Map | N
         peaks.flat[object_peaks(scores, log_sizes, _LEAST_PEAK_LOGIT, CELL)] = 1
         targets = targets._replace(peaks=peaks)
         if len(marks):
-            targets, marks = _with_objects(targets, marks, scores + _PEAK_BONUS * peaks)
+            targets, marks = _with_objects(targets, marks, scores + _PEAK_BONUS * peaks, score_say)
     return targets._replace(density=density_of(marks, len(nothing)))
 
 
@@ -70,12 +75,14 @@ def density_of(marks: Marks, side: int) -> Map:
     return np.asarray((bells[:, 1].T * marks.weights.astype(np.float32)) @ bells[:, 0])
 
 
-def _with_objects(targets: Targets, marks: Marks, preference: Map) -> tuple[Targets, Marks]:
+def _with_objects(
+    targets: Targets, marks: Marks, preference: Map, score_say: float
+) -> tuple[Targets, Marks]:
     """Give each mark a cell. The marks come back with each guessed place moved to its cell."""
     side = len(preference)
     owners, distances = _nearest_marks(marks, side)
     near = np.flatnonzero(distances <= _MOST_DEVIATIONS**2)
-    merits = preference.flat[near] - distances.flat[near] / 2
+    merits = score_say * preference.flat[near] - distances.flat[near] / 2
     best_first = near[np.argsort(-merits, kind="stable")]
     placed, firsts = np.unique(owners.flat[best_first], return_index=True)
     cells = best_first[firsts]

@@ -142,7 +142,7 @@ class StudentTask(Task):
             return torch.stack([self._frame_loss(*frame) for frame in batch.frames]).mean()
         features = self._features([crop.pixels for crop in crops], batch.mosaic)
         with torch.autocast(self.device.type, enabled=False):
-            loss = student_loss(self.network.maps(features), crops, self._recipe.counts_peaks)
+            loss = student_loss(self.network.maps(features), crops, self._recipe.objective)
             if self.outlines is None:
                 return loss
             return loss + _OUTLINE_WEIGHT * outline_loss(to_cells(self.outlines(features)), crops)
