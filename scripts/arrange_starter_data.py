@@ -2,41 +2,26 @@
 
     python scripts/arrange_starter_data.py OUTPUT FOLDER...
 
-Each FOLDER holds some of the sets that docs/starters.md names, with what scripts/detr.py has found
-in them. OUTPUT gets the recipes, links to the sets, the sets that DETR's finds complete, COCO's
-boxes joined with its poses, the empty pictures and some drawn figures.
+Each FOLDER holds some of the sets that docs/starters.md names. OUTPUT gets links to them, the
+recipes, COCO's boxes joined with its poses, the empty pictures and some drawn figures.
 """
 
 import argparse
 import json
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from figures_from_above import draw_scene
-from model_labels import (
-    PERSON,
-    VEHICLES,
-    by_labels,
-    by_model,
-    overlaps,
-    read_rows,
-    write_set,
-)
 from PIL import Image
 
 from edgecount.runtime.checks.scenes import scene_with_heads
 from edgecount.runtime.images import require_pictures
 
 RECIPES = Path(__file__).parent.parent / "recipes"
-DHAKA_VEHICLES = (
-    *("ambulance", "army vehicle", "bus", "car", "garbagevan", "human hauler", "minibus"),
-    *("minivan", "pickup", "policecar", "suv", "taxi", "truck", "van"),
-)
-DHAKA_THREE_WHEELERS = ("auto rickshaw", "three wheelers (CNG)")
-DHAKA_RIDDEN = ("bicycle", "motorbike", "rickshaw", "scooter")
+MADE_HERE = {"coco-people", "figures-from-above", "generated-scenes"}
 FIGURE_PICTURES = 1400
 # The checks of graphs and engines use lower seeds.
 SCENE_SEEDS = range(1000, 1100)
@@ -59,9 +44,13 @@ def main() -> None:
         raise SystemExit(f"none of the folders holds {name}")
 
     output.mkdir(parents=True)
+    names = set()
+    for recipe in RECIPES.glob("*.toml"):
+        shutil.copy(recipe, output)
+        names |= {each["path"] for each in msgspec.toml.decode(recipe.read_bytes())["sets"]}
+    for name in names - MADE_HERE:
+        link(output / name, find(name))
     join_poses(find("coco-people"), output / "coco-people")
-    complete_people(find, output)
-    complete_vehicles(find, output)
 
     for split in ("train", "val"):
         link_all(output / "empty" / split / "rooms", require_pictures(find(f"no-people/{split}")))
@@ -79,39 +68,6 @@ def main() -> None:
     figures = (draw_scene(np.random.default_rng(n), pictures) for n in range(FIGURE_PICTURES))
     write_heads(output / "figures-from-above", figures)
     write_heads(output / "generated-scenes", map(generated, SCENE_SEEDS))
-
-    for recipe in RECIPES.glob("*.toml"):
-        shutil.copy(recipe, output)
-        for each in msgspec.toml.decode(recipe.read_bytes())["sets"]:
-            if not (output / each["path"]).exists():
-                link(output / each["path"], find(each["path"]))
-
-
-def complete_people(find: Callable[[str], Path], output: Path) -> None:
-    for name, source, doubtful in (
-        ("people-of-open-images", "open-images-people", ["person"]),
-        ("people-of-dhaka", "vehicles-dhaka", DHAKA_RIDDEN),
-        ("people-of-mauritius", "vehicles-mauritius", ["person"]),
-        ("people-from-bridges", "vehicles-from-bridges", []),
-    ):
-        write_set(output / name, "person", list(by_model(find(source), PERSON, doubtful)))
-
-
-def complete_vehicles(find: Callable[[str], Path], output: Path) -> None:
-    for name, own, doubtful in (
-        ("vehicles-dhaka", DHAKA_VEHICLES, DHAKA_THREE_WHEELERS),
-        ("vehicles-mauritius", ["vehicle"], []),
-        ("vehicles-from-bridges", ["vehicle"], []),
-    ):
-        write_set(output / name, "vehicle", list(by_labels(find(name), VEHICLES, own, doubtful)))
-    photos = [
-        *by_model(find("coco-people"), VEHICLES),
-        *by_model(find("open-images-people"), VEHICLES),
-    ]
-    with_vehicles = [(photo, boxes) for photo, boxes in photos if len(boxes.sure)]
-    write_set(output / "everyday-vehicles", "vehicle", with_vehicles)
-    without = [photo for photo, boxes in photos if not any(map(len, boxes))]
-    link_all(output / "without-vehicles", without)
 
 
 def generated(seed: int) -> tuple[Image.Image, np.ndarray]:
@@ -151,17 +107,28 @@ def everyday_objects(root: Path) -> list[Path]:
 def join_poses(source: Path, output: Path) -> None:
     """As a YOLO set of poses, in which a box without a pose has no marked key points."""
     link(output / "images", source / "images")
-    (output / "data.yaml").write_text("names: [person, unsure]\nkpt_shape: [17, 3]\n")
+    (output / "data.yaml").write_text("names: [person]\nkpt_shape: [17, 3]\n")
     (output / "labels").mkdir()
-    for picture, (own, unsure) in by_labels(source, PERSON, ["person"]):
-        boxes = np.r_[own, unsure]
-        is_unsure = np.arange(len(boxes)) >= len(own)
-        rows = np.c_[is_unsure, boxes, np.zeros((len(boxes), POSE_VALUES))]
-        for pose in read_rows(source / "pose" / f"{picture.stem}.txt", 5 + POSE_VALUES):
-            shares = overlaps(own, pose[1:5])
+    for labels in (source / "labels").glob("*.txt"):
+        boxes = read_rows(labels, 5)
+        rows = np.c_[boxes, np.zeros((len(boxes), POSE_VALUES))]
+        for pose in read_rows(source / "pose" / labels.name, 5 + POSE_VALUES):
+            shares = overlaps(boxes[:, 1:], pose[1:5])
             if len(shares) and shares.max() > LEAST_OVERLAP:
                 rows[shares.argmax(), 5:] = pose[5:]
-        np.savetxt(output / "labels" / f"{picture.stem}.txt", rows, "%.5g")
+        np.savetxt(output / "labels" / labels.name, rows, "%.5g")
+
+
+def read_rows(file: Path, columns: int) -> np.ndarray:
+    return np.array(file.read_text().split() if file.exists() else [], float).reshape(-1, columns)
+
+
+def overlaps(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Intersection over union, of boxes given as their middle's x and y, width and height."""
+    first = np.maximum(boxes[:, :2] - boxes[:, 2:] / 2, box[:2] - box[2:] / 2)
+    last = np.minimum(boxes[:, :2] + boxes[:, 2:] / 2, box[:2] + box[2:] / 2)
+    shared = (last - first).clip(0).prod(axis=1)
+    return shared / (boxes[:, 2:].prod(axis=1) + box[2:].prod() - shared)
 
 
 if __name__ == "__main__":

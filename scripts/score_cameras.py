@@ -51,7 +51,7 @@ def people(model: str, sets: Path, data: Path, report: Path, precision: str = "f
         "everyday photos": {
             sample.path: sample.count
             for sample in samples
-            if sample.path in held_out and sample.name != "unsure" and sample.count <= MOST_BOXES
+            if sample.path in held_out and sample.count <= MOST_BOXES
         },
         **{name: true_counts(report / name) for name in ("dim-lobby", "infrared", "straight-down")},
         "flowers": dict.fromkeys(require_pictures(sets / "empty/val/no-people-flowers"), 0),
