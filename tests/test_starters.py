@@ -49,7 +49,7 @@ def test_a_student_counts_nothing_in_nothing(own_cache, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "mae", "f1_8", "f1_4"), [("crowd", 9.2, 0.756, 0.520), ("people", 7.3, 0.742, 0.450)]
+    ("name", "mae", "f1_8", "f1_4"), [("crowd", 9.2, 0.756, 0.520), ("people", 7.8, 0.740, 0.451)]
 )
 def test_heads_are_found_as_well_as_measured_on_every_tenth_test_photo(
     exported_crowd, own_cache, name, mae, f1_8, f1_4

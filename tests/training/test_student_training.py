@@ -28,7 +28,7 @@ from edgecount.training.student.shortcuts import quick_input, take_shortcuts
 from edgecount.training.student.start import new_student
 from edgecount.training.student.targets import crop_targets
 from edgecount.training.student.task import StudentTask
-from edgecount.training.student.validation import validate
+from edgecount.training.student.validation import heights_that_show_objects, validate
 from edgecount.training.student.worth import held_out_worth
 from edgecount.training.task import TrainingData
 from scripts.label_files import write_points
@@ -109,6 +109,16 @@ def test_a_threshold_is_judged_at_the_size_at_which_the_bundle_counts(tmp_path, 
     people = load_checkpoint("people")
     judged = validate(people.network, {"": [Example(path)]}, None, people.description.threshold)
     assert judged.figures["MAE"] == counts[0] != counts[1]
+
+
+def test_a_site_is_not_shrunk_until_its_heads_are_too_small(tmp_path):
+    scene, heads = scene_with_heads((384, 320), 3)
+    scene.save(path := tmp_path / "scene.png")
+    head_px = 2.2 * np.median(heads[:, 2])
+    small, large = (round(320 * wanted_px / head_px) for wanted_px in (6, 24))
+    network, examples = load_checkpoint("people").network, [Example(path)]
+    assert heights_that_show_objects(network, examples, [small, large, 2000]) == [large, 2000]
+    assert heights_that_show_objects(network, examples, [small // 2, small]) == [small]
 
 
 def test_what_is_found_or_marked_in_an_ignored_box_is_no_error(tmp_path):

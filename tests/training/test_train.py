@@ -192,7 +192,7 @@ def test_vlcounter_trains_and_its_bundle_counts_as_validation_did(
     errors = [
         abs(p["predicted"] - p["true"])
         for p in pictures
-        if p["source"].endswith(("8.jpg", "9.jpg"))
+        if p["source"].endswith(("4.jpg", "5.jpg"))
     ]
     recorded = load_checkpoint(output).description.training["validation"]["MAE"]
     assert sum(errors) / len(errors) == pytest.approx(recorded, rel=2e-3)

@@ -17,12 +17,12 @@ from edgecount.runtime.polygons import Region
 
 LEAST_SCORE = 0.3
 """Of the objects that have a say. It is not the threshold, which must not change the size."""
+SMALL_SHARE = 0.25
+"""Of the objects, which may be smaller than the size that suits the network."""
 
 _RUNGS_PER_DOUBLING = 2
 # The side of a square with the least area that a picture is shrunk to. Less would save little.
 _LEAST_SIDE_PX = 380
-# The share of the objects that may be smaller than the size that suits the network.
-_SMALL_SHARE = 0.25
 # A few small objects may be clutter. At the full size or beyond it, more may be.
 _FEW, _CROWD = 2.5, 8
 # A network overrates sizes at the limit of what it sees: they grow as the root of the scale.
@@ -102,7 +102,7 @@ class Ladder:
         if not len(seen.scores):
             return self.first
         few = _CROWD if self.scales[-1] > 1 else _FEW
-        small = _SMALL_SHARE * seen.objects
+        small = SMALL_SHARE * seen.objects
         too_small = _rungs(self.object_px / _size_above(seen, small + few))
         if too_small > 0:
             return min(self.first + round(_OVERRATING * too_small), len(self.scales) - 1)

@@ -25,7 +25,12 @@ from edgecount.training.student.recipes import StudentRecipe
 from edgecount.training.student.site import SitePlan, train_for_site
 from edgecount.training.student.start import new_student, student_config
 from edgecount.training.student.task import Anchor, StudentTask
-from edgecount.training.student.validation import best_height, heights_to_try
+from edgecount.training.student.validation import (
+    best_height,
+    heights_that_show_objects,
+    heights_to_try,
+    spread_sample,
+)
 from edgecount.training.task import TrainingData
 
 _PLAN = SitePlan(
@@ -120,4 +125,6 @@ def _heights(
     config = msgspec.structs.replace(start.config, classes=material.classes)
     network = new_student(config, start).to(runner.process.device)
     with runner.progress.bar("Choosing the working size"):
-        return [best_height(network, material.examples, heights, _PLAN.scored_frames)]
+        some = spread_sample(material.examples, _PLAN.scored_frames)
+        heights = heights_that_show_objects(network, some, heights)
+        return [best_height(network, some, heights, _PLAN.scored_frames)]

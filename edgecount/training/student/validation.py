@@ -10,6 +10,7 @@ from edgecount.evaluation.metrics import count_hits
 from edgecount.models.student.family import StudentFamily
 from edgecount.models.student.network import Student
 from edgecount.models.torch_backend import TorchBackend
+from edgecount.runtime.families.sizing import SMALL_SHARE
 from edgecount.runtime.families.student import STEP
 from edgecount.runtime.families.thresholds import SITE_THRESHOLDS
 from edgecount.runtime.images import read_picture
@@ -97,6 +98,28 @@ def validate(
 def heights_to_try(largest: int) -> list[int]:
     shrunk = (STEP * round(factor * largest / STEP) for factor in _SIZE_FACTORS)
     return sorted({largest, *(min(max(height, _LEAST_HEIGHT), largest) for height in shrunk)})
+
+
+def heights_that_show_objects(
+    network: Student, examples: list[Example], heights: list[int]
+) -> list[int]:
+    """Without those at which the smaller objects have too few pixels. The largest always stays.
+
+    On a few frames, such a height can count best by luck, and then has less to learn from.
+    """
+    predictor = predictor_of(network, None, None)
+    object_px = getattr(predictor.pipeline, "object_px", None)
+    if object_px is None:
+        return heights
+    (one_pass,) = predictor.passes()
+    shares = []
+    for example in examples:
+        tiles, outputs = predictor.settled_look(one_pass, read_picture(example.path))
+        (result,) = predictor.decode(one_pass, tiles, outputs)
+        assert result.sizes is not None
+        shares.extend(result.sizes / result.height)
+    least = object_px / np.quantile(shares, SMALL_SHARE) if shares else 0
+    return [height for height in heights if height >= min(least, max(heights))]
 
 
 def best_height(network: Student, examples: list[Example], heights: list[int], most: int) -> int:
