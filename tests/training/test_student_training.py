@@ -153,6 +153,13 @@ def test_a_new_student_keeps_the_classes_that_its_start_knows():
     assert not torch.allclose(logits[:, 0], logits[:, 1], atol=1)
 
 
+def test_a_size_that_was_never_taught_is_the_same_small_one_everywhere():
+    start = load_checkpoint("people").network
+    network = new_student(replace(start.config, classes=("nuts", "people")), start).eval()
+    nuts, people = network(torch.randn(1, 3, 65, 65)).log_sizes[0].exp()
+    assert torch.allclose(nuts, torch.tensor(16.0)) and people.std() > 0.1
+
+
 def test_fine_tuning_learns_other_classes_and_remembers_the_size(edgecount, collages, tmp_path):
     output = tmp_path / "parts.safetensors"
     arguments = ("--init", "people", "--output", output, "--steps", 30, "--batch", 3)

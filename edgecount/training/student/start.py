@@ -31,6 +31,9 @@ def student_config(start: Student | None, material: Material) -> StudentConfig:
 def new_student(config: StudentConfig, start: Student | None) -> Student:
     """With all that `start` knows of these classes; without one, with an ImageNet backbone."""
     network = Student(config)
+    if config.finds_objects:
+        # A size that no label teaches must stay small, or an object would hide its neighbours.
+        torch.nn.init.zeros_(network.sizes.weight)
     weights = network.state_dict()
     if start is None or start.config.coarse_blocks < config.coarse_blocks:
         imagenet = hub.imagenet_weights(config.backbone)
