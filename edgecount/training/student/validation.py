@@ -112,7 +112,7 @@ def heights_that_show_objects(
     if object_px is None:
         return heights
     (one_pass,) = predictor.passes()
-    shares = []
+    shares: list[float] = []
     for example in examples:
         tiles, outputs = predictor.settled_look(one_pass, read_picture(example.path))
         (result,) = predictor.decode(one_pass, tiles, outputs)
