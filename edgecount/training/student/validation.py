@@ -111,11 +111,9 @@ def heights_that_show_objects(
     object_px = getattr(predictor.pipeline, "object_px", None)
     if object_px is None:
         return heights
-    (one_pass,) = predictor.passes()
     shares: list[float] = []
     for example in examples:
-        tiles, outputs = predictor.settled_look(one_pass, read_picture(example.path))
-        (result,) = predictor.decode(one_pass, tiles, outputs)
+        (result,) = results_of(predictor, example)
         assert result.sizes is not None
         shares.extend(result.sizes / result.height)
     least = object_px / np.quantile(shares, SMALL_SHARE) if shares else 0
@@ -141,6 +139,13 @@ def predictor_of(network: Student, height: int | None, threshold: float | None) 
     pipeline = family.pipeline(config, threshold)
     backend = TorchBackend(family, network.eval(), pipeline, 1)
     return Predictor(pipeline, fixed_classes(pipeline.classes), backend)
+
+
+def results_of(predictor: Predictor, example: Example) -> list[Result]:
+    """One for each class, at the size at which a bundle would count the picture."""
+    (one_pass,) = predictor.passes()
+    tiles, outputs = predictor.settled_look(one_pass, read_picture(example.path))
+    return predictor.decode(one_pass, tiles, outputs)
 
 
 def _answers(network: Student, examples: list[Example], height: int | None) -> list[_Answer]:

@@ -6,11 +6,10 @@ import numpy as np
 
 from edgecount.evaluation.errors import Errors, Tolerance, margin
 from edgecount.models.student.network import Student
-from edgecount.runtime.images import read_picture
 from edgecount.training.student.examples import Example
 from edgecount.training.student.marks import Floats
 from edgecount.training.student.material import Material
-from edgecount.training.student.validation import predictor_of, spread_sample
+from edgecount.training.student.validation import predictor_of, results_of, spread_sample
 
 ENOUGH_PICTURES = 10
 """With fewer, an error's interval is about as wide as the error."""
@@ -100,10 +99,8 @@ def _counts(model: Model, examples: list[Example]) -> dict[str, Floats]:
     """By class, the count of each picture, as a bundle of the model would give it."""
     network, threshold = model
     predictor = predictor_of(network, network.config.working_height, threshold)
-    (one_pass,) = predictor.passes()
     counts = []
     for example in examples:
-        tiles, outputs = predictor.settled_look(one_pass, read_picture(example.path))
-        results = predictor.decode(one_pass, tiles, outputs)
+        results = results_of(predictor, example)
         counts.append([example.scored_part(result).count for result in results])
     return dict(zip(network.config.classes, np.array(counts, np.float64).T, strict=True))
